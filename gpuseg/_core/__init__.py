@@ -1,0 +1,1 @@
+"""The conventions that every stage shares: checks, batches, chunks, precision and options."""

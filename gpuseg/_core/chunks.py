@@ -1,0 +1,90 @@
+"""The piece of a batch that a stage sees, and how items of mixed sizes come to share one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.inputs import scaled_pixels
+
+MAX_PIXELS = 2**28  # of an image or a chunk: an edge's pixel and its direction share 32 bits
+FREE_PADDING = 2**16  # pixels of padding that cost less than starting another chunk
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Items of one size (H, W) or (D, H, W), or padded to one at the far end of each axis."""
+
+    _images: Tensor | None
+    mask: Tensor | None  # (B, *size) bool, False in the padding; None keeps every pixel
+    _labels: Tensor | None
+    extent: Tensor | None  # (B, len(size)) each item's own size; None when nothing is padded
+    items: Sequence[int]  # where these items stand in the whole batch
+
+    @property
+    def images(self) -> Tensor:
+        """(B, C, *size), in the caller's dtype."""
+        assert self._images is not None
+        return self._images
+
+    @property
+    def labels(self) -> Tensor:
+        """(B, *size) int64, -1 in the padding."""
+        assert self._labels is not None
+        return self._labels
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.labels.shape[1:] if self._images is None else self._images.shape[2:])
+
+    def pixels(self, white: float = 1.0) -> Tensor:
+        """Return the images as (B, C, *size) float32 with white at `white`, and zero outside the mask."""
+        return scaled_pixels(self.images, self.mask, white)
+
+    def take(self, per_item: Tensor) -> Tensor:
+        """Return this chunk's rows of a tensor that has one for each item of the whole batch."""
+        if isinstance(self.items, range):
+            return per_item[self.items.start : self.items.stop]
+        return per_item[torch.tensor(self.items, device=per_item.device)]
+
+
+def group_by_size(sizes: dict[int, tuple[int, ...]], max_pixels: int) -> Iterator[list[int]]:
+    """Yield groups of items that fit in `max_pixels` once padded, and are no more than a third padding."""
+    group: list[int] = []
+    canvas: tuple[int, ...] = ()
+    pixels = 0
+    for item in sorted(sizes, key=sizes.__getitem__):
+        size = sizes[item]
+        canvas, pixels = tuple(map(max, canvas or size, size)), pixels + math.prod(size)
+        if group and (len(group) + 1) * math.prod(canvas) > min(max_pixels, 1.5 * pixels + FREE_PADDING):
+            yield group
+            group, canvas, pixels = [], size, math.prod(size)
+        group.append(item)
+    yield group
+
+
+def pad_into_chunk(singles: list[Chunk]) -> Chunk:
+    """Join chunks of one item each, with the same channels and dtype, into one."""
+    first, sizes = singles[0], [single.size for single in singles]
+    device = (first.labels if first._images is None else first._images).device
+    canvas = tuple(map(max, zip(*sizes, strict=True)))
+    ragged = len(set(sizes)) > 1
+
+    def pad(tensors: list[Tensor], fill: int) -> Tensor:
+        if not ragged:
+            return torch.cat(tensors)
+        padded = tensors[0].new_full((len(tensors), *tensors[0].shape[1 : -len(canvas)], *canvas), fill)
+        for row, (tensor, size) in enumerate(zip(tensors, sizes, strict=True)):
+            padded[(slice(row, row + 1), ..., *map(slice, size))] = tensor
+        return padded
+
+    images = None if first._images is None else pad([single.images for single in singles], 0)
+    labels = None if first._labels is None else pad([single.labels for single in singles], -1)
+    mask = None
+    if ragged or any(single.mask is not None for single in singles):
+        keep = torch.ones((), dtype=torch.bool, device=device)
+        mask = pad([keep.expand(1, *one.size) if one.mask is None else one.mask for one in singles], False)
+    extent = torch.tensor(sizes, device=device) if ragged else None
+    return Chunk(images, mask, labels, extent, [single.items[0] for single in singles])

@@ -1,0 +1,52 @@
+"""Settings that change how a result is computed, and never what it is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, NamedTuple, get_args
+
+from gpuseg._core.parameters import check_choice, check_integer
+
+Backend = Literal["auto", "torch", "triton"]
+
+
+class Options(NamedTuple):
+    backend: Backend = "auto"
+    chunk_bytes: int | None = None
+
+
+_DEFAULTS = Options()
+_current = ContextVar("gpuseg_options", default=_DEFAULTS)
+
+
+def current_options() -> Options:
+    return _current.get()
+
+
+@contextmanager
+def options(*, backend: Backend | None = None, chunk_bytes: int | None = None) -> Iterator[None]:
+    """Override the back end, or a chunk's working memory, inside a `with` block of this thread.
+
+    Args:
+        backend: "auto" uses the Triton kernels on CUDA when Triton is installed, "torch" never does,
+            and "triton" always does.
+        chunk_bytes: the working memory that one chunk of a batch may take. An item is never split.
+
+    What is left out keeps the value of the enclosing block.
+
+    >>> import gpuseg, torch
+    >>> with gpuseg.options(backend="torch", chunk_bytes=2**20):
+    ...     gpuseg.segment.felzenszwalb(torch.zeros(4, 3, 8, 8)).shape
+    torch.Size([4, 8, 8])
+    """
+    chosen = current_options()
+    if backend is not None:
+        check_choice("backend", backend, get_args(Backend))
+        chosen = chosen._replace(backend=backend)
+    if chunk_bytes is not None:
+        chosen = chosen._replace(chunk_bytes=check_integer("chunk_bytes", chunk_bytes, minimum=1))
+    token = _current.set(chosen)
+    try:
+        yield
+    finally:
+        _current.reset(token)

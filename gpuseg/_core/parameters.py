@@ -1,0 +1,43 @@
+"""Checks of scalar parameters. Each error names the argument, what arrived and what would do."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+def check_integer(name: str, value: object, *, minimum: int, maximum: float = math.inf) -> int:
+    """Return `value` as an int, if it is one within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__} {value!r}")
+    _check_range(name, int(value), minimum, maximum)
+    return int(value)
+
+
+def check_number(name: str, value: object, *, minimum: float = 0, maximum: float = math.inf) -> float:
+    """Return `value` as a float, if it is a finite number within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {type(value).__name__} {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}")
+    _check_range(name, float(value), minimum, maximum)
+    return float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    """Return `value` as a float, if it is a finite number above zero."""
+    number = check_number(name, value, minimum=-math.inf)
+    if number <= 0:
+        raise ValueError(f"{name} must be greater than 0, got {value}")
+    return number
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def _check_range(name: str, value: float, minimum: float, maximum: float) -> None:
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum:,}, got {value:,}")
+    if value > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, got {value:,}")
