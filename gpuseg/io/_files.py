@@ -1,0 +1,78 @@
+"""What all readers and writers share: errors that name the file, the pixel limit, atomic writes."""
+
+import math
+import os
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import BinaryIO
+
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from gpuseg._core.chunks import MAX_PIXELS
+
+FilePath = str | os.PathLike[str]
+
+SOFTWARE = "gpuseg"  # in the header of every file written
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "PPM", "TIFF")
+
+_pillow_limit_lock = threading.Lock()
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[BufferedReader]:
+    """Open a file, and turn whatever goes wrong in decoding it into a ValueError that names it."""
+    with Path(path).open("rb") as file:
+        try:
+            if not file.peek(1):
+                raise ValueError("the file is empty")
+            yield file
+        except Exception as error:  # each codec has exception types of its own
+            raise ValueError(f"cannot read {path}: {str(error) or type(error).__name__}") from error
+
+
+def is_tiff(file: BufferedReader) -> bool:
+    return file.peek(4).startswith(TIFF_SIGNATURES)
+
+
+def check_size(size: Sequence[int]) -> None:
+    if math.prod(size) > MAX_PIXELS:
+        raise ValueError(
+            f"its size of {' x '.join(map(str, size))} is past the limit of {MAX_PIXELS:,} pixels; "
+            "resize it or cut it into tiles"
+        )
+
+
+def open_header(file: BinaryIO) -> ImageFile.ImageFile:
+    """Read a header with Pillow, under this package's pixel limit in place of Pillow's lower one."""
+    Image.init()
+    with _pillow_limit_lock:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(file, formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
+        except UnidentifiedImageError:
+            raise ValueError(
+                f"its header is damaged, or its format is not one of {', '.join(PILLOW_FORMATS)}"
+            ) from None
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+    check_size(image.size)
+    return image
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new `*.part` file that takes the name `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Random, so that two writers never share one; cut short, so that it fits wherever `path` does.
+    part = path.with_name(f"{path.name[:48]}.{secrets.token_hex(6)}.part")
+    try:
+        with part.open("xb") as file:
+            yield file
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

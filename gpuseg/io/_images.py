@@ -1,0 +1,87 @@
+"""Image files to tensors, and pictures back to files."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, PngImagePlugin
+from torch import Tensor
+
+from gpuseg._core.inputs import check_tensor
+from gpuseg.io import _pillow, _tiff
+from gpuseg.io._files import SOFTWARE, FilePath, is_tiff, reading, writing
+from gpuseg.io._raster import upright
+
+LONGEST_JPEG_SIDE = 65500
+
+
+class Frame(NamedTuple):
+    """The first picture of a file."""
+
+    image: Tensor  # (C, H, W)
+    mask: Tensor | None  # (H, W), False where fully transparent; None when no pixel is
+    more_frames: bool
+
+
+def read_image(path: FilePath) -> Tensor:
+    """Read a file's first picture as (C, H, W): upright, at its own bit depth, and without alpha.
+
+    Palettes and CMYK become RGB. A damaged file, or one of more than 2**28 pixels, raises a ValueError
+    that names it.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("RGBA", (3, 2)).save(f"{folder}/clear.png")
+    ...     read_image(f"{folder}/clear.png").shape
+    torch.Size([3, 2, 3])
+    """
+    return read_frame(path).image
+
+
+def read_frame(path: FilePath) -> Frame:
+    """Read what `read_image` does, and what it leaves out."""
+    with reading(path) as file:
+        pixels, alpha, orientation, more_frames = (_tiff if is_tiff(file) else _pillow).decode(file)
+        image = _as_tensor(upright(pixels, orientation).transpose(2, 0, 1))
+        mask = None if alpha is None or alpha.all() else _as_tensor(upright(alpha != 0, orientation))
+    return Frame(image, mask, more_frames)
+
+
+def write_picture(path: FilePath, picture: Tensor) -> None:
+    """Write a (3, H, W) uint8 picture, such as those of `viz`, to a .png or .jpg file, atomically.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_picture(f"{folder}/grey.png", torch.full((3, 1, 2), 9, dtype=torch.uint8))
+    ...     read_image(f"{folder}/grey.png")[0].tolist()
+    [[9, 9]]
+    """
+    path, picture = Path(path), check_tensor("picture", picture)
+    if picture.dtype != torch.uint8:
+        raise TypeError(f"picture must be uint8, got {picture.dtype}; scale it to 0-255 and call .byte()")
+    if picture.ndim != 3 or len(picture) != 3 or not picture.numel():
+        raise ValueError(f"picture must be (3, H, W), got {tuple(picture.shape)}")
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise ValueError(f"path must end in .png, .jpg or .jpeg, got {path}")
+    is_png = path.suffix.lower() == ".png"
+    if not is_png and max(picture.shape) > LONGEST_JPEG_SIDE:
+        raise ValueError(f"cannot write {path}: a side of a JPEG is at most {LONGEST_JPEG_SIDE:,} pixels")
+
+    image = Image.fromarray(picture.permute(1, 2, 0).contiguous().cpu().numpy())
+    if is_png:
+        write_png(path, image)
+        return
+    with writing(path) as file:  # colour at full resolution keeps thin lines sharp
+        image.save(file, "JPEG", quality=90, subsampling="4:4:4", comment=SOFTWARE)
+
+
+def write_png(path: Path, image: Image.Image) -> None:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", SOFTWARE)
+    with writing(path) as file:
+        image.save(file, "PNG", pnginfo=text, compress_level=3)
+
+
+def _as_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))

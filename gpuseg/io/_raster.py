@@ -1,0 +1,37 @@
+"""A decoded picture as its file stores it, and the steps that formats share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Raster(NamedTuple):
+    pixels: np.ndarray  # (H, W, C)
+    alpha: np.ndarray | None  # (H, W)
+    orientation: object  # the EXIF tag, which files fill with anything
+    more_frames: bool
+
+
+def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Split grey or RGB pixels, with or without alpha, into (H, W, C) colours and (H, W) alpha."""
+    pixels = np.atleast_3d(pixels)
+    return (pixels[..., :-1], pixels[..., -1]) if pixels.shape[-1] in (2, 4) else (pixels, None)
+
+
+def stretch(samples: np.ndarray, white: int) -> np.ndarray:
+    """Return samples of a declared depth, such as 4 or 12 bits, over the range of uint8 or uint16."""
+    dtype, full = (np.uint8, 255) if white <= 255 else (np.uint16, 65535)
+    if white != full:
+        samples = (samples.astype(np.uint32) * full + white // 2) // white
+    return samples.astype(dtype, copy=False)
+
+
+def upright(array: np.ndarray, orientation: object) -> np.ndarray:
+    """Turn and mirror an (H, W, ...) array as its EXIF orientation says."""
+    if orientation in (5, 6, 7, 8):
+        array = array.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        array = array[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        array = array[::-1]
+    return array
