@@ -1,0 +1,38 @@
+"""The pixels where one region meets another."""
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.labels import MASKED
+
+
+def boundaries(labels: Tensors, *, thin: bool = False) -> Tensor | list[Tensor]:
+    """Mark every pixel that shares a side (in a volume, a face) with a pixel of another region.
+
+    Args:
+        labels: (H, W), (B, H, W), (B, D, H, W) or a list, numbered in any way. A masked pixel (-1) is
+            like the outside of the image: it is never marked, and it marks no neighbour.
+        thin: of two pixels that meet, mark only the first in raster order.
+
+    Returns:
+        A bool map of the same shape.
+
+    >>> boundaries(torch.tensor([[4, 4, 7, 7, -1]])).tolist()
+    [[False, True, True, False, False]]
+    """
+    return Batch(labels=labels).map(lambda chunk: mark_boundaries(chunk.labels, thin), bytes_per_pixel=12)
+
+
+def mark_boundaries(labels: Tensor, thin: bool) -> Tensor:
+    """Return the boundaries of (B, *size) int64 label maps. Padding is -1, so it makes none."""
+    in_region = labels != MASKED
+    marked = torch.zeros_like(in_region, memory_format=torch.contiguous_format)
+    for axis in range(1, labels.ndim):
+        before = (*[slice(None)] * axis, slice(None, -1))
+        after = (*[slice(None)] * axis, slice(1, None))
+        meet = (labels[before] != labels[after]) & in_region[before] & in_region[after]
+        marked[before].logical_or_(meet)
+        if not thin:
+            marked[after].logical_or_(meet)
+    return marked
