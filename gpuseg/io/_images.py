@@ -1,5 +1,6 @@
 """Image files to tensors, and pictures back to files."""
 
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ def read_image(path: FilePath) -> Tensor:
     """Read a file's first picture as (C, H, W): upright, at its own bit depth, and without alpha.
 
     Palettes and CMYK become RGB. A damaged file, or one of more than 2**28 pixels, raises a ValueError
-    that names it.
+    that names it. A file with further frames or pages gives a warning.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +37,10 @@ def read_image(path: FilePath) -> Tensor:
     ...     read_image(f"{folder}/clear.png").shape
     torch.Size([3, 2, 3])
     """
-    return read_frame(path).image
+    frame = read_frame(path)
+    if frame.more_frames:
+        warnings.warn(f"{path} has several frames or pages, and only the first was read", stacklevel=2)
+    return frame.image
 
 
 def read_frame(path: FilePath) -> Frame:

@@ -2,6 +2,8 @@
 
 import logging
 import re
+import struct
+from contextvars import ContextVar
 from typing import BinaryIO
 
 import imagecodecs
@@ -11,24 +13,39 @@ from PIL import ExifTags, Image, ImageFile
 from gpuseg.io._files import open_header
 from gpuseg.io._raster import Raster, split_alpha, stretch
 
-# libpng says this of every interlaced file, and then decodes it correctly.
-logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
+# libpng remarks on valid files, such as every interlaced one. Only its remarks on our calls are dropped.
+_in_libpng = ContextVar("gpuseg_in_libpng", default=False)
+logging.getLogger("imagecodecs").addFilter(lambda record: not _in_libpng.get())
 
 
 def decode(file: BinaryIO) -> Raster:
     image = open_header(file)
     if image.format == "PNG":
-        file.seek(0)
-        pixels = imagecodecs.png_decode(file.read())
+        pixels = _decode_png(file)
     elif image.format == "PPM" and image.tile[0].codec_name != "raw" and image.mode != "1":
         pixels = _decode_netpbm(file, image)
     else:
         pixels = _decode_frame(image)
-    # Not PNG's own getexif, which would decode the pixels again. Pillow drops the tag of a file it turned.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     # The further frames of a camera's MPO file are previews and gain maps.
     more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-    return Raster(*split_alpha(pixels), orientation, more_frames)
+    return Raster(*split_alpha(pixels), _orientation(image), more_frames)
+
+
+def _orientation(image: Image.Image) -> object:
+    """Return the EXIF orientation that is still to be applied: Pillow drops the tag of a file it turned."""
+    try:  # not PNG's own getexif, which would decode the pixels again
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, struct.error):  # viewers show a picture with damaged EXIF data as it is stored
+        return None
+
+
+def _decode_png(file: BinaryIO) -> np.ndarray:
+    file.seek(0)
+    token = _in_libpng.set(True)
+    try:
+        return imagecodecs.png_decode(file.read())
+    finally:
+        _in_libpng.reset(token)
 
 
 def _decode_frame(image: Image.Image) -> np.ndarray:

@@ -60,6 +60,11 @@ def check_whole(page: TiffPage | TiffFrame | None) -> TiffPage | TiffFrame:
 def _band_pages(series: TiffPageSeries) -> range:
     """Return the pages of the first picture: ImageJ and OME files keep a page for each channel."""
     outer_axes = series.axes[: series.ndim - series.keyframe.ndim]
+    if series.axes == "QYX" and series.shape[2] < min(series.shape[:2]):  # a bare array, maybe (H, W, bands)
+        raise ValueError(
+            f"it holds an array of shape {series.shape} and does not say which axis, if any, is the bands; "
+            'save it with photometric="minisblack" and planarconfig="contig" if they are the last'
+        )
     if "C" not in outer_axes:
         return range(1)
     axis = outer_axes.index("C")

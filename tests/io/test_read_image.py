@@ -24,7 +24,8 @@ def assert_reads_as(path, expected):
     np.testing.assert_array_equal(image.permute(1, 2, 0).numpy(), np.atleast_3d(expected), strict=True)
 
 
-def test_real_files_read_as_pillow_and_opencv_show_them(data):
+@pytest.mark.filterwarnings("ignore:.*several frames")
+def test_real_files_read_as_pillow_and_opencv_show_them(data, caplog):
     paths = sorted((data / "formats").rglob("*.*"))
     assert len(paths) > 150
     for path in paths:
@@ -37,6 +38,7 @@ def test_real_files_read_as_pillow_and_opencv_show_them(data):
                 expected = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]
         assert ours.shape[:2] == expected.shape[:2] and ours.shape[2] in (1, 3), path
         assert np.abs(ours.astype(int) - expected).max() <= ("cmyk" in path.name), path
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".tif", ".jpg"])
@@ -91,8 +93,21 @@ def test_tiff_bands_keep_their_values(tmp_path, dtype, planar, byteorder, bands)
 def test_microscope_channels_are_bands(tmp_path, kind, axes):
     stack = noise(2, 5, 6, 7, dtype=np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", stack, metadata={"axes": axes}, **{kind: True})
-    assert_reads_as(tmp_path / "a.tif", stack.take(0, axes.index("Z")).transpose(1, 2, 0))
-    assert read_frame(tmp_path / "a.tif").more_frames
+    with pytest.warns(UserWarning, match="only the first"):
+        assert_reads_as(tmp_path / "a.tif", stack.take(0, axes.index("Z")).transpose(1, 2, 0))
+
+
+def test_an_array_that_may_be_channels_last_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise(20, 30, 6))
+    with pytest.raises(ValueError, match="which axis"):
+        io.read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize("exif", [b"not valid at all", b"II*\0"])
+def test_damaged_exif_data_is_ignored(tmp_path, suffix, exif):
+    Image.new("L", (8, 5), 77).save(tmp_path / f"a{suffix}", exif=b"Exif\0\0" + exif, dpi=(72, 72))
+    assert_reads_as(tmp_path / f"a{suffix}", np.full((5, 8), 77, np.uint8))
 
 
 def test_tiff_inks_and_short_samples(tmp_path):
@@ -128,7 +143,8 @@ def test_first_of_several_frames(tmp_path, suffix):
     first, second = Image.new("RGB", (6, 5), (255, 0, 0)), Image.new("RGB", (6, 5), (0, 0, 255))
     first.save(tmp_path / f"one{suffix}")
     first.save(tmp_path / f"two{suffix}", save_all=True, append_images=[second], lossless=True)
-    assert_reads_as(tmp_path / f"two{suffix}", np.asarray(first))
+    with pytest.warns(UserWarning, match="only the first"):
+        assert_reads_as(tmp_path / f"two{suffix}", np.asarray(first))
     assert [read_frame(tmp_path / f"{name}{suffix}").more_frames for name in ("one", "two")] == [False, True]
 
 
