@@ -1,0 +1,22 @@
+"""The numbering that every label map comes out in."""
+
+import torch
+from torch import Tensor
+
+
+def number_by_first(region: Tensor, count: int, mask: Tensor | None = None) -> Tensor:
+    """Renumber (B, N) regions, below `count` and each within one row, from 0 in order of first appearance.
+
+    Returns int64. Entries outside the (B, N) `mask` must be in regions of their own, and get -1.
+    """
+    flat = region.reshape(-1)
+    entry = torch.arange(len(flat), dtype=torch.int32, device=flat.device)
+    first = entry.new_zeros(count).scatter_reduce_(0, flat, entry, "amin", include_self=False)
+    # Unused numbers mark entry 0, which is the first of its region anyway.
+    is_first = torch.zeros_like(region, dtype=torch.bool)
+    is_first.view(-1).index_fill_(0, first.long(), True)
+    if mask is None:
+        rank = is_first.cumsum(1, dtype=torch.int32)
+    else:
+        rank = is_first.logical_and_(mask).cumsum(1, dtype=torch.int32).mul_(mask)
+    return rank.view(-1).index_select(0, first).long().sub_(1).index_select(0, flat).view(region.shape)

@@ -1,0 +1,70 @@
+"""The later passes of Felzenszwalb-Huttenlocher merging, which make every test of the sequential algorithm.
+
+A pass speculates that all merges are Kruskal's, and keeps those that no refusal precedes. A cluster that
+has refused an edge is final, since later edges are heavier, and leaves the graph before the next pass.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gpuseg.graph._clusters import Clusters, number_kept
+from gpuseg.graph._keyed import EdgeList
+from gpuseg.graph._rounds import merge_tree, run_rounds
+from gpuseg.ops import pointers, trees
+from gpuseg.ops.keys import weight_of
+
+ROUNDS = 2  # in a pass; refusals undo nearly all that further rounds would find
+
+
+def exact_passes(graph: EdgeList, clusters: Clusters) -> Tensor:
+    """Finish the merging of a graph whose node 0 has no edge. Return each node's region, as its lowest node."""
+    name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
+    merged_into, passes = name.clone(), 0
+    while graph.num_edges:
+        cluster, clusters, is_live = _run_pass(graph, clusters)
+        lowest = clusters.size.scatter_reduce(0, cluster, name, "amin", include_self=False)
+        merged_into.scatter_(0, name, lowest.index_select(0, cluster))
+
+        number, rows = number_kept(is_live)
+        clusters, name, edges_before = clusters.take(rows), lowest.index_select(0, rows), graph.num_edges
+        graph = graph.contract(number.index_select(0, cluster), len(rows)).thinned()
+        if 8 * graph.num_edges > 7 * edges_before:
+            graph = _from_first_acceptable(graph, clusters.limit)
+        passes += 1
+    return pointers.roots(merged_into, passes)
+
+
+def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tensor]:
+    """Return each node's new cluster, the states of all, and a mask of those that may merge again."""
+    parent, key, levels = merge_tree(run_rounds(graph, ROUNDS))
+    above_leaves = (0, len(key) - levels[0])
+    weight, size = weight_of(key), trees.sum_upwards(leaves.size, parent, levels)
+    k = trees.copy_upwards(leaves.k, parent, levels) if leaves.k.ndim else leaves.k
+    limit = pad(leaves.limit, above_leaves, value=torch.inf)
+
+    has_parent = parent < len(parent) - 1
+    children = has_parent.nonzero().view(-1)
+    by_parent_then_weight = (key >> 32).add_(parent, alpha=2**31).index_select(0, children).argsort()
+    children = children.index_select(0, by_parent_then_weight)
+    refusal = trees.stop_at_refusals(key * (weight > limit), children, parent, key, weight, size, k)
+    stop = trees.stop_upwards(refusal, parent, key, levels)
+
+    joins = (key < stop.index_select(0, parent)).logical_and_(has_parent)
+    node = torch.arange(len(key), dtype=torch.int32, device=key.device)
+    joined = torch.where(joins, parent, node)
+    cluster = pointers.roots(joined, len(levels) - 2)[: levels[0]]
+    size = torch.zeros_like(size).scatter_add_(0, cluster, leaves.size)
+    last_merge = torch.zeros_like(weight).scatter_reduce_(0, joined, weight.mul_(joins), "amax")
+    limit = torch.where(limit < torch.inf, limit, last_merge.add_(k / size))
+    return cluster, Clusters(size, limit, k), (torch.minimum(key, stop) < refusal).logical_and_(size)
+
+
+def _from_first_acceptable(graph: EdgeList, limit: Tensor) -> EdgeList:
+    """Drop the edges before the first one within both its limits: all are refused, since nothing changes.
+
+    Without this, a chain of refusals that each uncover the next would take a pass for every link.
+    """
+    limit = torch.minimum(limit.index_select(0, graph.u), limit.index_select(0, graph.v))
+    first = (graph.key * (weight_of(graph.key) <= limit)).min()
+    return graph.select(graph.key >= first)

@@ -1,0 +1,75 @@
+"""The two forms of graph that Borůvka rounds run on. Nodes are int32, and edges carry `ops.keys`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops import edges, grid, keys
+
+
+@dataclass(frozen=True)
+class EdgeList:
+    """Edges without loops, whose keys have their own rows as positions."""
+
+    u: Tensor  # (E,)
+    v: Tensor  # (E,)
+    key: Tensor  # (E,)
+    num_nodes: int
+
+    @staticmethod
+    def of(u: Tensor, v: Tensor, key: Tensor, num_nodes: int) -> "EdgeList":
+        """Build a list from edges that are in order of position, with gaps."""
+        return EdgeList(u, v, keys.renumber(key), num_nodes)
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.key)
+
+    def lightest(self, label: Tensor | None, count: int) -> Tensor:
+        return edges.lightest(self.u, self.v, self.key, label, count)
+
+    def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
+        return edges.partners(best, self.u, self.v, label)
+
+    def contract(self, label: Tensor, count: int) -> "EdgeList":
+        """Merge nodes by `label`, below `count`. Label 0 deletes a node's edges."""
+        return EdgeList.of(*edges.contract(self.u, self.v, self.key, label), count)
+
+    def select(self, keep: Tensor) -> "EdgeList":
+        u, v, key = edges.select(keep, self.u, self.v, self.key)
+        return EdgeList.of(u, v, key, self.num_nodes)
+
+    def thinned(self) -> "EdgeList":
+        """Drop most edges that a lighter one parallels: by their turn the two ends have merged or never will."""
+        if self.num_edges <= 4 * self.num_nodes:
+            return self
+        slots = 1 << min(self.num_edges, 8 * self.num_nodes).bit_length()
+        return self.select(edges.may_be_lightest_of_pair(self.u, self.v, self.key, slots))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The pixels of a batch as one graph, as `ops.grid` lays it out."""
+
+    key: Tensor  # (directions, N)
+    steps: tuple[int, ...]
+
+    @property
+    def num_nodes(self) -> int:
+        return self.key.shape[1]
+
+    @cached_property
+    def _steps(self) -> Tensor:
+        return torch.tensor(self.steps, dtype=torch.int32, device=self.key.device)
+
+    def lightest(self, label: Tensor | None, count: int) -> Tensor:
+        return grid.lightest(self.key, self.steps, label, count)
+
+    def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
+        return grid.partners(best, self._steps, label)
+
+    def contract(self, label: Tensor, count: int) -> EdgeList:
+        """Merge pixels by `label`, from 1 to `count` - 1."""
+        return EdgeList.of(*grid.contract(self.key, self.steps, label), count)

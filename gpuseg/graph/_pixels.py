@@ -1,0 +1,117 @@
+"""Pixel grids as weighted graphs."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.parameters import check_choice, check_number, check_positive
+from gpuseg._core.precision import full_precision
+from gpuseg.graph._keyed import Grid
+from gpuseg.ops import grid, keys
+from gpuseg.ops.blur import gaussian_blur
+
+Metric = Literal["euclidean", "cosine"]
+LARGEST_SIGMA = 256  # in pixels
+
+# One offset for each pair of opposite neighbours, in the order that breaks ties between equal weights.
+# In images it is scikit-image's: right, down, down-right, up-right (given here from its upper pixel).
+_FORWARD = [offset for offset in itertools.product((-1, 0, 1), repeat=3) if offset > (0, 0, 0)]
+_VOLUME = tuple(sorted(_FORWARD, key=lambda offset: sum(map(abs, offset))))
+_IMAGE = ((0, 1), (1, 0), (1, 1), (1, -1))
+OFFSETS: dict[int, dict[int, grid.Offsets]] = {2: {4: _IMAGE[:2], 8: _IMAGE}, 3: {6: _VOLUME[:3], 26: _VOLUME}}
+
+
+class Graph(NamedTuple):
+    """A weighted, undirected graph, in the order of the `graph` functions' arguments."""
+
+    edge_index: Tensor  # (2, E) int64
+    weights: Tensor  # (E,) float32
+    num_nodes: int
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Checked settings that turn pixels into edges."""
+
+    sigmas: tuple[float, ...]  # in pixels, for each axis
+    offsets: grid.Offsets
+    cosine: bool
+
+    @staticmethod
+    def checked(
+        batch: Batch, sigma: float, connectivity: int | None, metric: str, spacing: Sequence[float] | None
+    ) -> "Weighting":
+        dims = batch.spatial_dims
+        sigma = check_number("sigma", sigma)
+        sigmas = tuple(sigma / step for step in _check_spacing(spacing, dims))
+        if max(sigmas) > LARGEST_SIGMA:
+            raise ValueError(
+                f"sigma must be at most {LARGEST_SIGMA} pixels, got {max(sigmas):g}"
+                + ("" if spacing is None else "; it is in the units of spacing")
+            )
+        connectivity = max(OFFSETS[dims]) if connectivity is None else connectivity
+        check_choice(f"connectivity of {'images' if dims == 2 else 'volumes'}", connectivity, OFFSETS[dims])
+        check_choice("metric", metric, get_args(Metric))
+        return Weighting(sigmas, OFFSETS[dims][connectivity], metric == "cosine")
+
+    def grid(self, chunk: Chunk) -> Grid:
+        pixels = gaussian_blur(chunk.pixels(white=255), self.sigmas, chunk.mask, chunk.extent)
+        if self.cosine:
+            pixels = grid.unit_vectors(pixels)
+        key = grid.edge_keys(pixels, chunk.mask, self.offsets, self.cosine)
+        return Grid(key, grid.steps_of(self.offsets, chunk.size))
+
+
+def _check_spacing(spacing: Sequence[float] | None, dims: int) -> list[float]:
+    if spacing is None:
+        return [1.0] * dims
+    steps = spacing.tolist() if hasattr(spacing, "tolist") else spacing
+    if not isinstance(steps, Sequence) or len(steps) != dims:
+        raise ValueError(f"spacing must be {dims} numbers, for ({'DHW'[-dims:]}), got {spacing!r}")
+    return [check_positive("spacing", step) for step in steps]
+
+
+@full_precision
+def from_pixels(
+    images: Tensors,
+    sigma: float = 0.8,
+    *,
+    connectivity: int | None = None,
+    metric: Metric = "euclidean",
+    mask: Tensors | None = None,
+    spacing: Sequence[float] | None = None,
+) -> Graph | list[Graph]:
+    """Build the graph that `segment.felzenszwalb` segments; the arguments are the same.
+
+    Nodes are the pixels in raster order, and an edge weighs 255 times the distance between its blurred pixels.
+    A batch gives one graph with no edge between images, and a list gives a list. Masked pixels have no edges.
+    Edges come in one block for each direction, each in raster order.
+
+    >>> from_pixels(torch.tensor([[0, 10, 30]], dtype=torch.uint8), sigma=0)
+    Graph(edge_index=tensor([[0, 1],
+            [1, 2]]), weights=tensor([10., 20.]), num_nodes=3)
+    """
+    batch = Batch(images=images, mask=mask)
+    weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
+    directions = len(weighting.offsets)
+
+    def keys_by_pixel(chunk: Chunk) -> Tensor:
+        return weighting.grid(chunk).key.view(directions, len(chunk.items), *chunk.size).movedim(0, 1)
+
+    def listed(key: Tensor) -> Graph:  # ([B,] directions, *size)
+        size = key.shape[-batch.spatial_dims :]
+        key = key.reshape(-1, directions, math.prod(size)).movedim(1, 0).flatten(1)
+        direction, pixel = key.nonzero().unbind(1)
+        steps = torch.tensor(grid.steps_of(weighting.offsets, size), device=key.device)
+        ends = torch.stack([pixel, pixel + steps[direction]])
+        return Graph(ends, keys.weight_of(key[direction, pixel]), key.shape[1])
+
+    result = batch.map(keys_by_pixel, bytes_per_pixel=16 * directions, bytes_per_value=20)
+    return [listed(key) for key in result] if isinstance(result, list) else listed(result)

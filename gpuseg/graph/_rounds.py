@@ -1,0 +1,73 @@
+"""Borůvka rounds: every node picks its lightest edge, and each tree of picks becomes one node, its host."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg.graph._keyed import EdgeList, Grid
+from gpuseg.ops import pointers
+
+
+class Rounds(NamedTuple):
+    """Level 0 is the graph's nodes, and each round adds a level of hosts. Host 0 takes the nodes with no edge."""
+
+    keys: list[Tensor]  # for each level, (n,) the lightest edge that leaves each node
+    hosts: list[Tensor]  # for each level but the last, (n,) int32 nodes of the next
+
+
+class MergeTree(NamedTuple):
+    """The merges of Kruskal's algorithm, as a tree whose n nodes are stored level by level.
+
+    A node starts from the two children with its lowest key, and the others join it one by one in the order of
+    their keys. It is whole before its own key comes up. One last node is the parent of whatever joins nothing.
+    """
+
+    parent: Tensor  # (n,) int32
+    key: Tensor  # (n,) the edge by which the node joins its parent
+    levels: list[int]  # the number of nodes in each level, that last node's included
+
+
+def hosts_of(partner: Tensor) -> tuple[Tensor, int]:
+    """Number the trees of picks from 1. Return each node's tree, 0 if it picked nothing, and the count."""
+    parent, is_root = pointers.break_mutual_picks(partner)
+    number = is_root.cumsum(0, dtype=torch.int32)
+    trees = int(number[-1])
+    depth = len(parent) - 2 * trees + 1 if trees else 0  # the other trees have two nodes or more
+    return number.mul_(is_root).index_select(0, pointers.roots(parent, depth)), trees + 1
+
+
+def run_rounds(graph: EdgeList | Grid, max_rounds: int = 32) -> Rounds:
+    """Run rounds until no edge is left, or for `max_rounds`."""
+    label = None  # the host, in the newest level, of each of the graph's nodes
+    rounds = Rounds([graph.lightest(None, graph.num_nodes)], [])
+    while len(rounds.hosts) < max_rounds:
+        host, count = hosts_of(graph.partners(rounds.keys[-1], label))
+        if count == 1:
+            break
+        label = host if label is None else host.index_select(0, label)
+        rounds.hosts.append(host)
+        rounds.keys.append(graph.lightest(label, count))
+    return rounds
+
+
+def merge_tree(rounds: Rounds) -> MergeTree:
+    """Return the single-linkage tree; of rounds that stopped early, its lower part."""
+    levels = [len(key) for key in rounds.keys]
+    key = torch.cat([*rounds.keys, rounds.keys[0].new_zeros(1)])
+    hosts = [host + sum(levels[: level + 1]) for level, host in enumerate(rounds.hosts)]
+    host = torch.cat([*hosts, key.new_full((levels[-1] + 1,), sum(levels), dtype=torch.int32)])
+    # A pick heavier than its host's own comes after the host has merged, so it joins a later node.
+    return MergeTree(pointers.first_heavier_ancestor(host, key, len(levels)), key, [*levels, 1])
+
+
+def components(graph: EdgeList) -> Tensor:
+    """Return for each node the lowest node of its connected component, in int32."""
+    name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
+    merged_into, depth = name.clone(), 0
+    while graph.num_edges:
+        host, count = hosts_of(graph.partners(graph.lightest(None, graph.num_nodes), None))
+        lowest = name.new_zeros(count).scatter_reduce_(0, host, name, "amin", include_self=False)
+        merged_into.scatter_reduce_(0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin")
+        graph, name, depth = graph.contract(host, count), lowest, depth + 1
+    return pointers.roots(merged_into, depth)

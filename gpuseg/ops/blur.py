@@ -1,0 +1,68 @@
+"""Gaussian blur as shifted sums in a fixed order, so that it gives the same bits on every device."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.backend import has_kernel
+
+
+@lru_cache(maxsize=64)
+def gaussian_taps(sigma: float) -> tuple[float, ...]:
+    """Return the float32 taps at distances 0..int(4σ + 0.5). `blur_axis` sums them to exactly 1."""
+    bell = [math.exp(-0.5 * (distance / sigma) ** 2) for distance in range(1, int(4 * sigma + 0.5) + 1)]
+    total = 1 + 2 * math.fsum(bell)
+    sides = torch.tensor([height / total for height in bell], dtype=torch.float32, device="cpu")
+    covered = sides.new_zeros(())
+    for tap in sides.flip(0):
+        covered += 2 * tap
+    return (1 - covered).item(), *sides.tolist()
+
+
+def gaussian_blur(
+    pixels: Tensor, sigmas: Sequence[float], mask: Tensor | None = None, extent: Tensor | None = None
+) -> Tensor:
+    """Blur (B, C, *size) float32 pixels with one σ for each spatial axis.
+
+    With a (B, *size) `mask`, outside which the pixels are zero, the blur is normalised by the mask's own.
+    Each item is reflected about its own (B, len(size)) `extent`, with the edge pixel repeated.
+    """
+    axes = [(axis, taps) for axis, taps in enumerate(map(gaussian_taps, sigmas)) if len(taps) > 1]
+    if not axes:
+        return pixels
+    if mask is not None:
+        pixels = torch.cat([pixels, mask[:, None].float()], dim=1)
+    for axis, taps in axes:
+        pixels = blur_axis(pixels, 2 + axis, taps, None if extent is None else extent[:, axis].contiguous())
+    if mask is None:
+        return pixels
+    return pixels[:, :-1] / torch.where(mask[:, None], pixels[:, -1:], 1)
+
+
+@has_kernel
+def blur_axis(pixels: Tensor, dim: int, taps: tuple[float, ...], length: Tensor | None) -> Tensor:
+    """Filter contiguous (B, C, *size) pixels along `dim`, whose true (B,) `length` may be short of its size.
+
+    Pairs are summed from the outermost inwards and the centre comes last, with no fused multiply-add.
+    """
+    size, radius = pixels.shape[dim], len(taps) - 1
+    padded = _reflect(pixels, dim, radius, length)
+    result, term = torch.zeros_like(pixels), torch.empty_like(pixels)
+    for distance in range(radius, 0, -1):
+        before, after = padded.narrow(dim, radius - distance, size), padded.narrow(dim, radius + distance, size)
+        result += torch.add(before, after, out=term).mul_(taps[distance])
+    return result.add_(torch.mul(pixels, taps[0], out=term))
+
+
+def _reflect(pixels: Tensor, dim: int, radius: int, length: Tensor | None) -> Tensor:
+    size = pixels.shape[dim]
+    if length is None and radius <= size:
+        head, tail = pixels.narrow(dim, 0, radius), pixels.narrow(dim, size - radius, radius)
+        return torch.cat([head.flip(dim), pixels, tail.flip(dim)], dim)
+    period = 2 * size if length is None else 2 * length[:, None]
+    phase = torch.arange(-radius, size + radius, device=pixels.device)[None] % period  # (B or 1, padded size)
+    source = torch.minimum(phase, period - 1 - phase)[(..., *[None] * (pixels.ndim - 2))].movedim(1, dim)
+    return pixels.gather(dim, source.expand(*pixels.shape[:dim], -1, *pixels.shape[dim + 1 :]))

@@ -1,0 +1,66 @@
+"""Operations on edge lists: (E,) int32 ends `u` and `v`, and (E,) int64 keys at positions 0..E-1."""
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.keys import position_of
+
+HASH_FACTOR = 37  # small, so that nearby edges meet in nearby slots and the table stays in the cache
+
+
+def select(keep: Tensor, *columns: Tensor) -> list[Tensor]:
+    """Return the rows of each column where `keep` is true, with one wait for the device."""
+    rows = keep.nonzero().view(-1)
+    return [column.index_select(0, rows) for column in columns]
+
+
+@has_kernel
+def lightest(u: Tensor, v: Tensor, key: Tensor, label: Tensor | None, count: int) -> Tensor:
+    """Return the (count,) key of the lightest edge that leaves each node.
+
+    `label`, int32, maps the ends to nodes. With None they are nodes already, and no edge may be a loop.
+    """
+    if label is not None:
+        u, v = label.index_select(0, u), label.index_select(0, v)
+        key = key * (u != v)
+    return key.new_zeros(count).scatter_reduce_(0, u, key, "amin").scatter_reduce_(0, v, key, "amin")
+
+
+def far_ends(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:
+    """Given both ends of each node's `best` edge, return the one that is not the node; overwrites `u`."""
+    if label is not None:
+        u, v = label.index_select(0, u), label.index_select(0, v)
+    node = torch.arange(len(best), dtype=torch.int32, device=best.device)
+    return u.bitwise_xor_(v).mul_(best.bool()).bitwise_xor_(node)
+
+
+@has_kernel
+def partners(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:
+    """Return the int32 node at the far end of each node's `best` edge, or the node itself if it has none."""
+    edge = position_of(best)
+    return far_ends(best, u.index_select(0, edge), v.index_select(0, edge), label)
+
+
+@has_kernel
+def contract(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Map the ends through `label` and keep, in order, the edges between two different labels other than 0.
+
+    The keys keep their old positions.
+    """
+    u, v = label.index_select(0, u), label.index_select(0, v)
+    u, v, key = select(torch.minimum(u, v).bool().logical_and_(u != v), u, v, key)
+    return u, v, key
+
+
+@has_kernel
+def may_be_lightest_of_pair(u: Tensor, v: Tensor, key: Tensor, slots: int) -> Tensor:
+    """Return an (E,) mask with the lightest edge between each pair of nodes, and few of the others.
+
+    Pairs are hashed into `slots`, a power of two that is at least the number of nodes, so that a slot and the
+    lower node identify the pair. An edge goes if its slot's lightest edge joins the same pair.
+    """
+    low = torch.minimum(u, v)
+    slot = torch.maximum(u, v).add_(low, alpha=HASH_FACTOR).bitwise_and_(slots - 1)
+    winner = position_of(key.new_zeros(slots).scatter_reduce_(0, slot, key, "amin")).index_select(0, slot)
+    return (winner == position_of(key)).logical_or_(low.index_select(0, winner) != low)

@@ -1,0 +1,63 @@
+"""Felzenszwalb-Huttenlocher segmentation of images and volumes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.parameters import check_integer
+from gpuseg._core.precision import full_precision
+from gpuseg.graph._felzenszwalb import merge
+from gpuseg.graph._inputs import check_k
+from gpuseg.graph._pixels import Metric, Weighting
+
+
+@full_precision
+def felzenszwalb(
+    images: Tensors,
+    k: float | Sequence[float] | Tensor = 300,
+    sigma: float = 0.8,
+    min_size: int = 20,
+    *,
+    connectivity: int | None = None,
+    metric: Metric = "euclidean",
+    mask: Tensors | None = None,
+    spacing: Sequence[float] | None = None,
+) -> Tensor | list[Tensor]:
+    """Segment images as Felzenszwalb and Huttenlocher's sequential algorithm does (IJCV 2004).
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+        k: larger gives larger regions; scikit-image's `scale`. A number, or one for each image.
+        sigma: of the Gaussian blur that comes first, in pixels or in the units of `spacing`.
+        min_size: smaller regions are merged into a neighbour, across their lightest edge.
+        connectivity: 4 or 8, for volumes 6 or 26. None is the fuller one.
+        metric: an edge weighs 255 times the "euclidean" or "cosine" distance between its pixels.
+        mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
+        spacing: a pixel's extent along each axis, ([D,] H, W), which makes the blur round in space.
+
+    Returns:
+        int64 labels without the channel axis, numbered from 0 in each image in raster order.
+
+    >>> image = torch.tensor([[0, 0, 200], [0, 200, 200]], dtype=torch.uint8)
+    >>> felzenszwalb(image, k=100, sigma=0, min_size=1)
+    tensor([[0, 0, 1],
+            [0, 1, 1]])
+    """
+    batch = Batch(images=images, mask=mask)
+    weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
+    ks = check_k(k, len(batch), "image", batch.device)
+    min_size = check_integer("min_size", min_size, minimum=0)
+
+    def segment(chunk: Chunk) -> Tensor:
+        count, pixels = len(chunk.items), math.prod(chunk.size)
+        if count == 0:
+            return torch.empty(0, *chunk.size, dtype=torch.int64, device=batch.device)
+        k = chunk.take(ks)[:, None].expand(count, pixels).flatten() if ks.ndim else ks
+        inside = None if chunk.mask is None else chunk.mask.flatten(1)
+        return merge(weighting.grid(chunk), k, min_size, (count, pixels), inside).view(count, *chunk.size)
+
+    return batch.map(segment, bytes_per_pixel=100 + 40 * len(weighting.offsets), bytes_per_value=16)
