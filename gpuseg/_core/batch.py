@@ -10,8 +10,11 @@ from torch import Tensor
 from gpuseg._core import inputs
 from gpuseg._core.chunks import MAX_PIXELS, Chunk, group_by_size, pad_into_chunk
 from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.options import current_options
+from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]
+Stage = Callable[[Chunk], Tensor]
 
 
 class _Stack(NamedTuple):
@@ -28,8 +31,10 @@ class _Stack(NamedTuple):
     def channels(self) -> int:
         return 0 if self.images is None else self.images.shape[1]
 
-    def chunk(self, rows: slice, items: range) -> Chunk:
-        images, mask, labels = (None if tensor is None else tensor[rows] for tensor in self[:3])
+    def chunk(self, rows: slice | None, items: Sequence[int]) -> Chunk:
+        images, mask, labels = (
+            tensor if tensor is None or rows is None else tensor[rows] for tensor in self[:3]
+        )
         return Chunk(images, mask, None if labels is None else labels.long(), None, items)
 
 
@@ -58,54 +63,67 @@ class Batch:
     def device(self) -> torch.device:
         return self._stacks[0].device if self._stacks else torch.device("cpu")
 
-    def map(
-        self, stage: Callable[[Chunk], Tensor], *, bytes_per_pixel: int, bytes_per_value: int = 0
-    ) -> Tensor | list[Tensor]:
+    def map(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
         """Run `stage` on every chunk, and return its (B, ..., *size) results in the form that came in.
 
         A pixel takes `bytes_per_pixel` of working memory, and `bytes_per_value` more for each channel.
+        On the CPU, `stage` may run on other threads, several chunks at once.
         A batch of no items is passed to `stage` as it is, to learn the result's shape and dtype.
         """
-
-        def pixels_per_chunk(stack: _Stack) -> int:
-            return min(budget // (bytes_per_pixel + bytes_per_value * stack.channels), MAX_PIXELS)
-
         budget = chunk_bytes(self.device)
+        pixels_per_chunk, largest_item = [], 0
         for stack in self._stacks:
-            self._check_size(stack, bytes_per_pixel + bytes_per_value * stack.channels)
+            pixel_bytes = bytes_per_pixel + bytes_per_value * stack.channels
+            self._check_size(stack, pixel_bytes)
+            pixels_per_chunk.append(min(budget // pixel_bytes, MAX_PIXELS))
+            largest_item = max(largest_item, pixel_bytes * math.prod(stack.shape[1:]))
+        # Chunks that run together add up in memory: not past a stated budget, and not for very large items.
+        side_by_side = (
+            self.device.type == "cpu" and current_options().chunk_bytes is None and largest_item <= 4 * budget
+        )
         if self._is_list:
-            return self._map_list(stage, pixels_per_chunk)
+            return self._map_list(stage, pixels_per_chunk, side_by_side)
+        return self._map_stack(stage, pixels_per_chunk[0], side_by_side)
 
+    def _map_stack(self, stage: Stage, pixels_per_chunk: int, side_by_side: bool) -> Tensor:
         (stack,) = self._stacks
         count, *size = stack.shape
-        step = max(1, pixels_per_chunk(stack) // math.prod(size))
-        first = stage(stack.chunk(slice(step), range(count)[:step]))
+        step = max(1, pixels_per_chunk // math.prod(size))
         if count <= step:
-            return first[0] if stack.single else first
-        result = first.new_empty(count, *first.shape[1:])
-        result[:step] = first
-        for start in range(step, count, step):
-            rows = slice(start, start + step)
-            result[rows] = stage(stack.chunk(rows, range(count)[rows]))
+            result = stage(stack.chunk(None, range(count)))
+            return result[0] if stack.single else result
+
+        def run(rows: slice) -> Tensor:
+            return stage(stack.chunk(rows, range(count)[rows]))
+
+        slices = [slice(start, start + step) for start in range(0, count, step)]
+        for rows, part in zip(slices, map_in_order(run, slices, side_by_side=side_by_side), strict=True):
+            if rows.start == 0:
+                result = part.new_empty(count, *part.shape[1:])
+            result[rows] = part
         return result
 
-    def _map_list(
-        self, stage: Callable[[Chunk], Tensor], pixels_per_chunk: Callable[[_Stack], int]
-    ) -> list[Tensor]:
-        kinds: dict[object, dict[int, tuple[int, ...]]] = {}  # only these can share a tensor
+    def _map_list(self, stage: Stage, pixels_per_chunk: list[int], side_by_side: bool) -> list[Tensor]:
+        kinds: dict[object, dict[int, tuple[int, ...]]] = {}  # only items of one kind can share a tensor
         for item, stack in enumerate(self._stacks):
             dtype = None if stack.images is None else stack.images.dtype
             kinds.setdefault((stack.channels, dtype), {})[item] = stack.shape[1:]
+        groups = [
+            items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])
+        ]
+
+        def run(items: list[int]) -> Tensor:
+            return stage(pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items]))
 
         results = {}
-        for sizes in kinds.values():
-            for items in group_by_size(sizes, pixels_per_chunk(self._stacks[min(sizes)])):
-                chunks = [self._stacks[item].chunk(slice(1), range(item, item + 1)) for item in items]
-                for item, padded in zip(items, stage(pad_into_chunk(chunks)).split(1), strict=True):
-                    # A copy, so that keeping or saving one result does not keep its whole chunk.
-                    result = padded[(..., *map(slice, sizes[item]))]
-                    result = result.clone(memory_format=torch.contiguous_format)
-                    results[item] = result[0] if self._stacks[item].single else result
+        for items, padded in zip(groups, map_in_order(run, groups, side_by_side=side_by_side), strict=True):
+            for row, item in enumerate(items):
+                stack = self._stacks[item]
+                # A copy, so that keeping or saving one result does not keep its whole chunk.
+                result = padded[
+                    (row if stack.single else slice(row, row + 1), ..., *map(slice, stack.shape[1:]))
+                ]
+                results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
 
     def _check_size(self, stack: _Stack, bytes_per_pixel: int) -> None:

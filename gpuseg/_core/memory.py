@@ -7,7 +7,7 @@ import torch
 
 from gpuseg._core.options import current_options
 
-CPU_CHUNK_BYTES = 96 * 2**20  # a few photographs: the arrays of one step then stay in the cache
+CPU_CHUNK_BYTES = 80 * 2**20  # two or three photographs: the arrays of one step then stay in the cache
 
 
 def device_bytes(device: torch.device) -> int:
@@ -24,6 +24,9 @@ def chunk_bytes(device: torch.device) -> int:
     if (chosen := current_options().chunk_bytes) is not None:
         return chosen
     if device.type != "cuda":
+        # glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MiB. Showing
+        # it one, never touched, spares every chunk from faulting its working memory in afresh.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device=device)
         return CPU_CHUNK_BYTES
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + cached) // 2

@@ -11,10 +11,9 @@ def number_by_first(region: Tensor, count: int, mask: Tensor | None = None) -> T
     """
     flat = region.reshape(-1)
     entry = torch.arange(len(flat), dtype=torch.int32, device=flat.device)
-    first = entry.new_zeros(count).scatter_reduce_(0, flat, entry, "amin", include_self=False)
-    # Unused numbers mark entry 0, which is the first of its region anyway.
-    is_first = torch.zeros_like(region, dtype=torch.bool)
-    is_first.view(-1).index_fill_(0, first.long(), True)
+    first = entry.new_full((count,), len(flat)).scatter_reduce_(0, flat, entry, "amin").remainder_(len(flat))
+    # Unused numbers now mark entry 0, which is the first of its region anyway.
+    is_first = torch.zeros_like(flat, dtype=torch.bool).scatter_(0, first, True).view(region.shape)
     if mask is None:
         rank = is_first.cumsum(1, dtype=torch.int32)
     else:

@@ -33,6 +33,11 @@ class EdgeList:
     def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
         return edges.partners(best, self.u, self.v, label)
 
+    def shortened(self, label: Tensor) -> "EdgeList":
+        """Return a list that serves `lightest` alone, for this `label` or a coarser one, at less cost."""
+        u, v, key = edges.shortened(self.u, self.v, self.key, label)
+        return EdgeList(u, v, key, self.num_nodes)
+
     def contract(self, label: Tensor, count: int) -> "EdgeList":
         """Merge nodes by `label`, below `count`. Label 0 deletes a node's edges."""
         return EdgeList.of(*edges.contract(self.u, self.v, self.key, label), count)
@@ -69,6 +74,9 @@ class Grid:
 
     def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
         return grid.partners(best, self._steps, label)
+
+    def shortened(self, label: Tensor) -> "Grid":
+        return self
 
     def contract(self, label: Tensor, count: int) -> EdgeList:
         """Merge pixels by `label`, from 1 to `count` - 1."""

@@ -17,14 +17,14 @@ from gpuseg.ops.keys import position_of
 def merge_small(graph: EdgeList, region: Tensor, size: Tensor, min_size: int) -> Tensor:
     """Return the new region of each node, given its `region` and `size`. Regions are below `graph.num_nodes`."""
     size = torch.zeros_like(size).scatter_add_(0, region, size)
-    is_small = (size < min_size).index_select(0, region)
-    graph = graph.select(is_small.index_select(0, graph.u).logical_or_(is_small.index_select(0, graph.v)))
     number, rows = number_kept(size.bool())
-    region = number.index_select(0, region)
-    graph = graph.contract(region, len(rows)).thinned()
+    region, size = number.index_select(0, region), size.index_select(0, rows)
+    graph = graph.contract(region, len(rows))
+    smaller_end = torch.minimum(size.index_select(0, graph.u), size.index_select(0, graph.v))
+    graph = graph.select(smaller_end < min_size).thinned()
     if not graph.num_edges:
         return region
-    joining = graph.select(_joining_edges(graph, size.index_select(0, rows), min_size))
+    joining = graph.select(_joining_edges(graph, size, min_size))
     return components(joining).index_select(0, region)
 
 
@@ -34,7 +34,11 @@ def _joining_edges(graph: EdgeList, size: Tensor, min_size: int) -> Tensor:
 
     # A small child always joins. A large one does if it is the first such, and finds its parent still small.
     is_large = size >= min_size
-    first_large = torch.zeros_like(key).scatter_reduce_(0, parent, key * is_large, "amin").index_select(0, parent)
-    so_far = torch.zeros_like(size).scatter_add_(0, parent, size * (key <= first_large)).index_select(0, parent)
+    first_large = (
+        torch.zeros_like(key).scatter_reduce_(0, parent, key * is_large, "amin").index_select(0, parent)
+    )
+    so_far = (
+        torch.zeros_like(size).scatter_add_(0, parent, size * (key <= first_large)).index_select(0, parent)
+    )
     joins = ~is_large | ((key == first_large) & (so_far - size < min_size))
     return size.new_zeros(graph.num_edges).scatter_add_(0, position_of(key), joins.logical_and_(key).int())

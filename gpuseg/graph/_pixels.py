@@ -25,7 +25,10 @@ LARGEST_SIGMA = 256  # in pixels
 _FORWARD = [offset for offset in itertools.product((-1, 0, 1), repeat=3) if offset > (0, 0, 0)]
 _VOLUME = tuple(sorted(_FORWARD, key=lambda offset: sum(map(abs, offset))))
 _IMAGE = ((0, 1), (1, 0), (1, 1), (1, -1))
-OFFSETS: dict[int, dict[int, grid.Offsets]] = {2: {4: _IMAGE[:2], 8: _IMAGE}, 3: {6: _VOLUME[:3], 26: _VOLUME}}
+OFFSETS: dict[int, dict[int, grid.Offsets]] = {
+    2: {4: _IMAGE[:2], 8: _IMAGE},
+    3: {6: _VOLUME[:3], 26: _VOLUME},
+}
 
 
 class Graph(NamedTuple):

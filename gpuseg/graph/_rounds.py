@@ -40,14 +40,16 @@ def hosts_of(partner: Tensor) -> tuple[Tensor, int]:
 def run_rounds(graph: EdgeList | Grid, max_rounds: int = 32) -> Rounds:
     """Run rounds until no edge is left, or for `max_rounds`."""
     label = None  # the host, in the newest level, of each of the graph's nodes
-    rounds = Rounds([graph.lightest(None, graph.num_nodes)], [])
+    rounds, open_edges = Rounds([graph.lightest(None, graph.num_nodes)], []), graph
     while len(rounds.hosts) < max_rounds:
         host, count = hosts_of(graph.partners(rounds.keys[-1], label))
         if count == 1:
             break
         label = host if label is None else host.index_select(0, label)
         rounds.hosts.append(host)
-        rounds.keys.append(graph.lightest(label, count))
+        if len(rounds.hosts) < max_rounds:
+            open_edges = open_edges.shortened(label)
+        rounds.keys.append(open_edges.lightest(label, count))
     return rounds
 
 
@@ -68,6 +70,8 @@ def components(graph: EdgeList) -> Tensor:
     while graph.num_edges:
         host, count = hosts_of(graph.partners(graph.lightest(None, graph.num_nodes), None))
         lowest = name.new_zeros(count).scatter_reduce_(0, host, name, "amin", include_self=False)
-        merged_into.scatter_reduce_(0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin")
+        merged_into.scatter_reduce_(
+            0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin"
+        )
         graph, name, depth = graph.contract(host, count), lowest, depth + 1
     return pointers.roots(merged_into, depth)

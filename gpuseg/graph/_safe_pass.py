@@ -62,8 +62,10 @@ def _join_below(rounds: Rounds, cutoffs: list[Tensor]) -> tuple[Tensor, Tensor]:
         host, key = rounds.hosts[level], rounds.keys[level]
         cutoff = cutoff.index_select(0, host)
         joins = key < cutoff
-        cluster = nodes[level].addcmul(cluster.index_select(0, host).sub_(nodes[level]), joins)
-        last_merge.scatter_reduce_(0, cluster, (key ^ LIGHTEST).mul_(joins).bitwise_xor_(LIGHTEST), "amax")
+        joined = cluster.index_select(0, host).mul_(joins)  # hosts are numbered above any node of this level
+        cluster = torch.maximum(joined, nodes[level])
+        last_merge.scatter_reduce_(0, joined, key, "amax")
         if level:
             cutoff = torch.where(joins, cutoff, cutoffs[level])
+    last_merge[0] = LIGHTEST  # it took the keys of all that did not join
     return cluster, last_merge

@@ -50,10 +50,14 @@ def blur_axis(pixels: Tensor, dim: int, taps: tuple[float, ...], length: Tensor 
     """
     size, radius = pixels.shape[dim], len(taps) - 1
     padded = _reflect(pixels, dim, radius, length)
-    result, term = torch.zeros_like(pixels), torch.empty_like(pixels)
-    for distance in range(radius, 0, -1):
-        before, after = padded.narrow(dim, radius - distance, size), padded.narrow(dim, radius + distance, size)
-        result += torch.add(before, after, out=term).mul_(taps[distance])
+
+    def weighted_pair(distance: int, out: Tensor) -> Tensor:
+        before, after = (padded.narrow(dim, radius + shift, size) for shift in (-distance, distance))
+        return torch.add(before, after, out=out).mul_(taps[distance])
+
+    result, term = weighted_pair(radius, torch.empty_like(pixels)), torch.empty_like(pixels)
+    for distance in range(radius - 1, 0, -1):
+        result += weighted_pair(distance, term)
     return result.add_(torch.mul(pixels, taps[0], out=term))
 
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.backend import has_kernel, uses_kernels
 from gpuseg.ops.keys import position_of
 
+LONG_LIST = 2**16
 HASH_FACTOR = 37  # small, so that nearby edges meet in nearby slots and the table stays in the cache
 
 
@@ -25,6 +26,13 @@ def lightest(u: Tensor, v: Tensor, key: Tensor, label: Tensor | None, count: int
         u, v = label.index_select(0, u), label.index_select(0, v)
         key = key * (u != v)
     return key.new_zeros(count).scatter_reduce_(0, u, key, "amin").scatter_reduce_(0, v, key, "amin")
+
+
+def shortened(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> list[Tensor]:
+    """Drop the edges within one label, where that spares later calls of `lightest` more than it costs."""
+    if len(key) < LONG_LIST or uses_kernels(key.device):
+        return [u, v, key]
+    return select(label.index_select(0, u) != label.index_select(0, v), u, v, key)
 
 
 def far_ends(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:

@@ -60,4 +60,4 @@ def felzenszwalb(
         inside = None if chunk.mask is None else chunk.mask.flatten(1)
         return merge(weighting.grid(chunk), k, min_size, (count, pixels), inside).view(count, *chunk.size)
 
-    return batch.map(segment, bytes_per_pixel=100 + 40 * len(weighting.offsets), bytes_per_value=16)
+    return batch.map(segment, bytes_per_pixel=30 + 40 * len(weighting.offsets), bytes_per_value=16)
