@@ -1,0 +1,37 @@
+"""The `gpuseg` command. Nothing here imports torch until there is work to do."""
+
+from typing import Annotated
+
+import typer
+
+from gpuseg import __version__
+from gpuseg.cli.segment import segment
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # messages quote file names, whose brackets are not markup
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(segment)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gpuseg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gpuseg(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Classical image segmentation in batches, on CUDA or CPU."""
+
+
+def main() -> None:
+    app(prog_name="gpuseg")

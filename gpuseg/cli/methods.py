@@ -1,0 +1,42 @@
+"""The methods of `gpuseg segment`, and the options that belong to each.
+
+To add one, give it a row in METHODS, and give each parameter that is new a `method_option` in `segment`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import typer
+
+# Functions of gpuseg.segment with their defaults, which are repeated here so that --help needs no torch.
+METHODS: dict[str, dict[str, object]] = {
+    "felzenszwalb": {"k": 300, "sigma": 0.8, "min_size": 20, "connectivity": None, "metric": "euclidean"},
+}
+
+
+def flag(parameter: str) -> str:
+    return "--" + parameter.replace("_", "-")
+
+
+def method_option(parameter: str, description: str) -> Any:
+    """Declare an option whose help names the methods that take it, with the default of each."""
+    users = [
+        method if defaults[parameter] is None else f"{method}: {defaults[parameter]}"
+        for method, defaults in METHODS.items()
+        if parameter in defaults
+    ]
+    return typer.Option(flag(parameter), help=f"{description}  [{'; '.join(users)}]", show_default=False)
+
+
+def method_parameters(method: str, options: Mapping[str, object]) -> dict[str, object]:
+    """Return a method's defaults, updated with the method options that were given (are not None)."""
+    if method not in METHODS:
+        raise ValueError(f"--method must be one of {', '.join(METHODS)}, got {method!r}")
+    known = {parameter for defaults in METHODS.values() for parameter in defaults}
+    given = {name: value for name, value in options.items() if name in known and value is not None}
+    if foreign := [flag(name) for name in given if name not in METHODS[method]]:
+        raise ValueError(
+            f"--method {method} does not take {', '.join(foreign)}; "
+            f"its options are {', '.join(map(flag, METHODS[method]))}"
+        )
+    return METHODS[method] | given

@@ -1,0 +1,63 @@
+"""What the command shows: progress and failures on stderr, and a summary on stdout."""
+
+import logging
+import re
+import sys
+import time
+from typing import TYPE_CHECKING, TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+if TYPE_CHECKING:
+    from gpuseg.jobs import SegmentJob
+
+SECONDS_BETWEEN_LINES = 5  # of progress, when stderr is a file or a pipe
+# Control characters would command the terminal, and surrogates stand for bytes that are not text.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def say(message: str, stream: TextIO | None = None) -> None:
+    """Print one line, by default on stderr, with file names as they are: no markup and no wrapping."""
+    text = UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], message)
+    stream = stream or sys.stderr
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def report(job: "SegmentJob", output: str) -> int:
+    """Run a job while showing its progress, and return the number of images that failed."""
+    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
+        logging.getLogger(codec).setLevel(logging.CRITICAL)
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    on_terminal = sys.stderr.isatty()
+    written = failed = pixels = 0
+    start = last_line = time.perf_counter()
+
+    def throughput() -> str:
+        seconds = time.perf_counter() - start
+        return f"{written / seconds:,.1f} images/s, {pixels / seconds / 1e6:,.1f} megapixels/s"
+
+    console = Console(stderr=True, soft_wrap=True)  # lines printed meanwhile go above the bar, unbroken
+    with Progress(*columns, console=console, transient=True, disable=not on_terminal) as bar:
+        task = bar.add_task("", total=len(job))
+        for outcome in job:
+            if outcome.error:
+                failed += 1
+                say(f"error: {outcome.error}")
+            else:
+                written, pixels = written + 1, pixels + outcome.pixels
+            if outcome.more_frames:
+                say(f"note: {outcome.path} has several frames or pages, and only the first was segmented")
+            bar.update(task, advance=1, description=throughput())
+            if not on_terminal and time.perf_counter() - last_line >= SECONDS_BETWEEN_LINES:
+                last_line = time.perf_counter()
+                say(f"{written + failed:,}/{len(job):,}: {throughput()}")
+
+    say(
+        f"Segmented {written:,} of {len(job):,} images into {output} on {job.device} "
+        f"in {time.perf_counter() - start:,.1f} s ({throughput()})"
+        + (f"; {failed:,} failed" if failed else ""),
+        sys.stdout,
+    )
+    return failed

@@ -1,0 +1,52 @@
+"""`gpuseg segment`: from image files to label files."""
+
+import re
+from typing import Annotated
+
+import typer
+
+import gpuseg
+from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters
+
+SOME_FAILED, REFUSED = 1, 2  # exit statuses
+
+
+def segment(
+    context: typer.Context,
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Image files, and folders of them.")],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The folder for the results.")],
+    overlay: Annotated[
+        bool, typer.Option("--overlay", help="Also draw the boundaries on each image.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Delete results in OUT that were made with other settings.")
+    ] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "felzenszwalb",
+    k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
+    sigma: Annotated[float | None, method_option("sigma", "The blur before segmenting, in pixels.")] = None,
+    min_size: Annotated[int | None, method_option("min_size", "The fewest pixels in a region.")] = None,
+    connectivity: Annotated[
+        int | None, method_option("connectivity", "4 neighbours, or by default 8.")
+    ] = None,
+    metric: Annotated[str | None, method_option("metric", "euclidean or cosine.")] = None,
+) -> None:
+    """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png."""
+    from gpuseg.cli.report import report, say
+    from gpuseg.jobs import SegmentJob
+
+    try:
+        parameters = method_parameters(method, context.params)
+        function = getattr(gpuseg.segment, method)
+        job = SegmentJob(
+            inputs, output, function, parameters, device=device, overlay=overlay, overwrite=overwrite
+        )
+    except OSError as error:
+        say(f"error: cannot read {error.filename}: {error.strerror}")
+        raise typer.Exit(REFUSED) from None
+    except (ValueError, TypeError) as error:
+        # The library names a parameter as Python spells it.
+        say("error: " + re.sub(r"^\w+(?=( of images)? must )", lambda name: flag(name[0]), str(error)))
+        raise typer.Exit(REFUSED) from None
+    if report(job, output):
+        raise typer.Exit(SOME_FAILED)

@@ -1,0 +1,55 @@
+"""The names in an output folder, and its run.json. docs/files.md specifies both."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from gpuseg.io._files import writing
+from gpuseg.io._labels import written_by_gpuseg
+
+FORMAT_VERSION = 1
+RECORD_NAME = "run.json"
+PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
+PER_IMAGE = ("mask", "spacing")  # arguments that describe an image, and are not settings of a run
+
+Record = dict[str, object]
+
+
+def make_record(method: Callable[..., object], parameters: Mapping[str, object]) -> Record:
+    """Return the record, defaults included, as it reads back from JSON, so that the two can be compared."""
+    arguments = inspect.signature(method).bind_partial(**parameters)
+    arguments.apply_defaults()
+    settings = {name: value for name, value in arguments.arguments.items() if name not in PER_IMAGE}
+    record = {"format_version": FORMAT_VERSION, "method": method.__name__, "parameters": settings}
+    return json.loads(json.dumps(record, allow_nan=False))
+
+
+def read_record(folder: Path) -> Record | None:
+    """Return a folder's run.json, or None if it has none that gpuseg wrote."""
+    try:
+        record = json.loads((folder / RECORD_NAME).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return record if isinstance(record, dict) and {"format_version", "method"} <= record.keys() else None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    with writing(folder / RECORD_NAME) as file:
+        file.write(json.dumps(record, indent=2).encode() + b"\n")
+
+
+def is_result(path: Path) -> bool:
+    """Tell whether a file is a run's label map or overlay: by its name, and then by its header."""
+    named_so = path.name.endswith(OVERLAY) or (path.suffix in (PNG, TIFF) and "." in path.stem)
+    return named_so and written_by_gpuseg(path)
+
+
+def results_under(folder: Path) -> Iterator[Path]:
+    """Yield the results that a folder's run.json speaks for: all but those under another run.json."""
+    for path in folder.iterdir():
+        if not path.is_dir():
+            if is_result(path):
+                yield path
+        elif not path.is_symlink() and not path.name.startswith(".") and read_record(path) is None:
+            yield from results_under(path)

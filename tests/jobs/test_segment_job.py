@@ -1,0 +1,238 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from PIL import Image
+
+from gpuseg import io, segment
+from gpuseg.jobs import SegmentJob, _job
+
+SAMPLE = Path(__file__).parent / "format_1"
+EVERY_PIXEL_ALONE = {"k": 0.001, "sigma": 0, "min_size": 1}
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(name, size=(12, 16)):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)).save(name)
+    return Path(name).read_bytes()
+
+
+def run(inputs, output="out", parameters=None, **options):
+    """Return the errors of a run."""
+    job = SegmentJob(inputs, output, segment.felzenszwalb, parameters or {"k": 300}, **options)
+    outcomes = list(job)
+    assert len(outcomes) == len(job)
+    return [outcome.error for outcome in outcomes if outcome.error]
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_folders_are_searched_and_labels_equal_the_functions(device):
+    images = {"a.JPG": (12, 16), "a.png": (30, 9), "b/c/d.TiFf": (1, 1), "b/e.webp": (16, 12)}
+    for name, size in images.items():
+        save(f"in/{name}", size)
+    for name in (".hidden.png", "b/._e.webp", ".cache/f.png"):
+        save(f"in/{name}")
+    Path("in/notes.txt").write_text("not an image")
+    assert run(["in"], overlay=True, device=str(device)) == []
+    assert files("out") == {"run.json"} | {name + end for name in images for end in (".png", ".overlay.jpg")}
+    for name in images:
+        assert io.read_labels(f"out/{name}.png").equal(segment.felzenszwalb(io.read_image(f"in/{name}")))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "names"),
+    [
+        (["in/a/x.png"], ["x.png"]),
+        (["in/a", "in/b"], ["a/x.png", "b/x.png"]),
+        (["in/a/x.png", "in", "in/a/../b/"], ["a/x.png", "b/x.png"]),
+        (["in/a/.."], ["a/x.png", "b/x.png"]),
+    ],
+)
+def test_names_are_relative_to_the_folder_that_holds_all_inputs(inputs, names):
+    save("in/a/x.png"), save("in/b/x.png")
+    assert len(SegmentJob(inputs, "out", segment.felzenszwalb, {"k": 300})) == len(names)
+    assert run(inputs) == []
+    assert files("out") == {"run.json"} | {f"{name}.png" for name in names}
+
+
+def test_links_are_followed_but_not_round_a_loop():
+    save("in/a.png"), save("elsewhere/b.png")
+    Path("in/linked").symlink_to("../elsewhere")
+    Path("in/loop").symlink_to(".")
+    Path("in/broken.png").symlink_to("absent.png")
+    assert run(["in"]) == ["cannot read in/broken.png: No such file or directory"]
+    assert files("out") == {"run.json", "a.png.png", "linked/b.png.png"}
+
+
+def test_a_folder_that_cannot_be_opened_is_a_failure(monkeypatch):
+    def scandir(path, real=os.scandir):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    save("in/a.png"), save("in/locked/b.png")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert run(["in"]) == ["cannot read in/locked: Permission denied"]
+
+
+def test_bad_images_fail_alone():
+    save("in/a.png"), save("in/z.png")
+    Path("in/cut.jpg").write_bytes(save("in/cut.jpg")[:-50])
+    tifffile.imwrite("in/nan.tif", np.full((8, 8), np.nan, np.float32))
+    tifffile.imwrite("in/signed.tif", np.zeros((8, 8), np.int16))
+    cut, nan, signed = run(["in"])
+    assert "in/cut.jpg" in cut and "truncated" in cut
+    assert "in/nan.tif" in nan and "NaN" in nan
+    assert "in/signed.tif" in signed and "int16" in signed
+    assert files("out") == {"run.json", "a.png.png", "z.png.png"}
+
+
+def test_transparent_pixels_are_masked():
+    save("in/opaque.png")
+    pixels = np.full((6, 6, 4), 255, np.uint8)
+    pixels[:, 2, 3] = 0
+    Image.fromarray(pixels).save("in/split.png")
+    assert run(["in"], overlay=True) == []
+    assert io.read_labels("out/split.png.png").tolist() == [[0, 0, -1, 1, 1, 1]] * 6
+
+
+def test_batches_are_bounded_in_pixels(monkeypatch):
+    def felzenszwalb(images):
+        if isinstance(images, list):
+            batches.append([image[0].numel() for image in images])
+        return segment.felzenszwalb(images)
+
+    batches = []
+    for number, side in enumerate([10, 10, 10, 30, 10]):
+        save(f"in/{number}.png", (side, side))
+    monkeypatch.setitem(_job.BATCH_PIXELS, "cpu", 250)
+    assert len(list(SegmentJob(["in"], "out", felzenszwalb, {}, device="cpu"))) == 5
+    assert batches == [[100, 100], [100], [900], [100]]
+
+
+@pytest.mark.parametrize("output", ["in", "in/out", "in/sub", ".", "link"])
+def test_a_second_run_does_not_read_the_first_ones_results(output):
+    inputs = {name: save(name) for name in ("in/cat.jpg", "in/sub/dog.png")}
+    Path("link").symlink_to("in")
+    assert run(["in"], output, overlay=True) == []
+    first = files(".")
+    assert {"cat.jpg.png", "sub/dog.png.png"} <= files(output)
+    assert run(["in"], output, overlay=True) == []
+    assert run(list(Path("in").iterdir()), output, overlay=True) == []  # as the shell gives in/*
+    assert run(["in"], output, {"k": 5}, overlay=True, overwrite=True) == []
+    assert files(".") == first
+    assert all(Path(name).read_bytes() == content for name, content in inputs.items())
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("output", ["in", "link"])
+@pytest.mark.parametrize("name", ["in/cat.jpg.png", "in/cat.jpg.overlay.jpg"])
+def test_an_input_is_never_overwritten(name, output, overwrite):
+    save("in/cat.jpg")
+    content = save(name)
+    Path("link").symlink_to("in")
+    (error,) = run(["in"], output, overlay=True, overwrite=overwrite)
+    assert "in/cat.jpg:" in error and "would replace the input" in error
+    assert Path(name).read_bytes() == content
+    assert Path(f"{name}.png").exists()
+
+
+def test_an_input_is_not_removed_as_a_stale_tiff():
+    save("in/cat.jpg")
+    content = save("in/cat.jpg.tif")
+    assert run(["in"], "in", overwrite=True) == []
+    assert Path("in/cat.jpg.tif").read_bytes() == content
+
+
+def test_an_input_reached_through_a_link_is_never_overwritten():
+    save("in/cat.jpg")
+    content = save("out/cat.jpg.png")
+    Path("in/other.png").symlink_to("../out/cat.jpg.png")
+    assert len(run(["in"], overwrite=True)) == 1
+    assert Path("out/cat.jpg.png").read_bytes() == content
+
+
+def test_another_programs_file_is_replaced_only_on_request():
+    save("in/cat.jpg")
+    content = save("out/cat.jpg.png")
+    assert "in the way" in run(["in"])[0]
+    assert Path("out/cat.jpg.png").read_bytes() == content
+    assert run(["in"], overwrite=True) == []
+    assert io.read_labels("out/cat.jpg.png").shape == (12, 16)
+
+
+def test_too_many_regions_make_a_tiff_and_no_stale_file_stays():
+    for size, name in [((4, 4), "a.png.png"), ((260, 260), "a.png.tif"), ((4, 4), "a.png.png")]:
+        save("in/a.png", size)
+        assert run(["in"], "out", EVERY_PIXEL_ALONE) == []
+        assert files("out") == {"run.json", name}
+        assert io.read_labels(f"out/{name}").equal(torch.arange(size[0] * size[1]).view(size))
+
+
+def test_other_settings_are_refused_or_replace_every_result():
+    save("in/a.png"), save("in/deep/b.png"), save("out/mine.jpg.png")
+    run(["in"], overlay=True)
+    run(["in/a.png"], "out/separate", {"k": 7})
+    before = {name: Path("out", name).read_bytes() for name in files("out")}
+    with pytest.raises(ValueError, match="k was 300, now 5"):
+        run(["in/a.png"], "out", {"k": 5})
+    assert {name: Path("out", name).read_bytes() for name in files("out")} == before
+
+    run(["in/a.png"], "out", {"k": 5}, overwrite=True)
+    assert files("out") == {
+        "run.json",
+        "a.png.png",
+        "mine.jpg.png",
+        "separate/run.json",
+        "separate/a.png.png",
+    }
+    assert json.loads(Path("out/run.json").read_text())["parameters"]["k"] == 5
+
+
+def test_the_record_of_a_subfolder_stays_true():
+    save("in/deep/b.png")
+    run(["in/deep"], "out/deep", {"k": 7})
+    with pytest.raises(ValueError, match="k was 7, now 300"):
+        run(["in"])
+    assert not Path("out/run.json").exists()
+    run(["in"], overwrite=True)
+    assert Path("out/deep/run.json").read_text() == Path("out/run.json").read_text()
+
+
+@pytest.mark.parametrize("record", [None, "{", "[]", '{"format_version": 2, "method": "felzenszwalb"}'])
+def test_results_of_unknown_settings_are_refused(record):
+    save("in/a.png")
+    run(["in"])
+    Path("out/run.json").unlink() if record is None else Path("out/run.json").write_text(record)
+    with pytest.raises(ValueError, match="--overwrite"):
+        run(["in"])
+
+
+def test_the_stored_sample_of_format_1_opens():
+    record = json.loads((SAMPLE / "run.json").read_text())
+    assert (record["format_version"], record["method"]) == (1, "felzenszwalb")
+    assert io.read_labels(SAMPLE / "halves.png.png").tolist() == [[0, 0, -1, 1, 1]] * 4
+    assert io.read_image(SAMPLE / "halves.png.overlay.jpg").shape == (3, 4, 5)
+    assert io.read_labels(SAMPLE / "volume.tif").tolist() == [[[[0, -1, 70000]], [[1, 2, 3]]]]
+
+
+def test_the_stored_sample_is_recognised_as_an_output_folder():
+    save("in/halves.png")
+    Path("out").mkdir()
+    for path in SAMPLE.iterdir():
+        Path("out", path.name).write_bytes(path.read_bytes())
+    parameters = json.loads((SAMPLE / "run.json").read_text())["parameters"]
+    assert run(["in"], "out", parameters, overlay=True) == []
+    assert Path("out/run.json").read_text() == (SAMPLE / "run.json").read_text()
