@@ -18,7 +18,8 @@ from gpuseg.jobs._output import OutputFolder
 from gpuseg.jobs._sources import Source, find_sources
 
 THREADS = 4  # for reading, and as many for writing
-BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**25}  # of RGB; an image with more bands counts for more
+BATCH_PIXELS = 2**25  # of RGB; an image with more bands counts for more
+BATCH_PIXELS_PER_CPU_THREAD = 2**20  # enough to keep every thread busy, while progress still shows
 BATCH_IMAGES = 512
 
 
@@ -91,9 +92,7 @@ class SegmentJob:
             yield Outcome(folder, f"cannot read {folder}: {error.strerror}")
         with ThreadPoolExecutor(THREADS) as readers, ThreadPoolExecutor(THREADS) as writers:
             writes: deque[Future[Outcome]] = deque()
-            for batch in _batches(
-                _read_ahead(readers, self._listing.sources), BATCH_PIXELS[self.device.type]
-            ):
+            for batch in _batches(_read_ahead(readers, self._listing.sources), self._batch_pixels()):
                 if isinstance(batch, Outcome):
                     yield batch
                     continue
@@ -107,6 +106,11 @@ class SegmentJob:
                     yield writes.popleft().result()
             for write in writes:
                 yield write.result()
+
+    def _batch_pixels(self) -> int:
+        if self.device.type == "cuda":
+            return BATCH_PIXELS
+        return min(BATCH_PIXELS, BATCH_PIXELS_PER_CPU_THREAD * torch.get_num_threads())
 
     def _segment_each(
         self, batch: list[_Loaded]

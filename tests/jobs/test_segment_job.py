@@ -117,7 +117,7 @@ def test_batches_are_bounded_in_pixels(monkeypatch):
     batches = []
     for number, side in enumerate([10, 10, 10, 30, 10]):
         save(f"in/{number}.png", (side, side))
-    monkeypatch.setitem(_job.BATCH_PIXELS, "cpu", 250)
+    monkeypatch.setattr(_job, "BATCH_PIXELS", 250)
     assert len(list(SegmentJob(["in"], "out", felzenszwalb, {}, device="cpu"))) == 5
     assert batches == [[100, 100], [100], [900], [100]]
 
