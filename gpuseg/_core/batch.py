@@ -32,9 +32,7 @@ class _Stack(NamedTuple):
         return 0 if self.images is None else self.images.shape[1]
 
     def chunk(self, rows: slice | None, items: Sequence[int]) -> Chunk:
-        images, mask, labels = (
-            tensor if tensor is None or rows is None else tensor[rows] for tensor in self[:3]
-        )
+        images, mask, labels = (tensor if tensor is None or rows is None else tensor[rows] for tensor in self[:3])
         return Chunk(images, mask, None if labels is None else labels.long(), None, items)
 
 
@@ -108,9 +106,7 @@ class Batch:
         for item, stack in enumerate(self._stacks):
             dtype = None if stack.images is None else stack.images.dtype
             kinds.setdefault((stack.channels, dtype), {})[item] = stack.shape[1:]
-        groups = [
-            items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])
-        ]
+        groups = [items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])]
 
         def run(items: list[int]) -> Tensor:
             return stage(pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items]))
@@ -120,9 +116,7 @@ class Batch:
             for row, item in enumerate(items):
                 stack = self._stacks[item]
                 # A copy, so that keeping or saving one result does not keep its whole chunk.
-                result = padded[
-                    (row if stack.single else slice(row, row + 1), ..., *map(slice, stack.shape[1:]))
-                ]
+                result = padded[(row if stack.single else slice(row, row + 1), ..., *map(slice, stack.shape[1:]))]
                 results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
 

@@ -10,9 +10,7 @@ LARGEST_VALUE = 1e15  # squared differences in 8-bit units stay finite in float3
 def check_tensor(name: str, value: object) -> Tensor:
     """Return `value` as a plain tensor, without a subclass such as torchvision's `Image`."""
     if not isinstance(value, Tensor):
-        raise TypeError(
-            f"{name} must be a torch.Tensor, got {type(value).__name__}; convert it with torch.as_tensor"
-        )
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}; convert it with torch.as_tensor")
     return value if type(value) is Tensor else value.as_subclass(Tensor)
 
 

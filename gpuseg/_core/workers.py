@@ -16,18 +16,14 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def map_in_order(
-    work: Callable[[Job], Result], jobs: Sequence[Job], *, side_by_side: bool
-) -> Iterator[Result]:
+def map_in_order(work: Callable[[Job], Result], jobs: Sequence[Job], *, side_by_side: bool) -> Iterator[Result]:
     """Yield `work(job)` for each job. Side by side, workers divide `torch.get_num_threads()` between them."""
     threads = torch.get_num_threads()
     workers = min(threads, len(jobs), MAX_WORKERS) if side_by_side else 1
     if workers <= 1:
         yield from map(work, jobs)
         return
-    with ThreadPoolExecutor(
-        workers, initializer=_limit_this_thread, initargs=(_openmp(), threads // workers)
-    ) as pool:
+    with ThreadPoolExecutor(workers, initializer=_limit_this_thread, initargs=(_openmp(), threads // workers)) as pool:
         pending: deque[Future[Result]] = deque()
         for job in jobs:
             pending.append(pool.submit(copy_context().run, work, job))

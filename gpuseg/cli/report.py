@@ -56,8 +56,7 @@ def report(job: "SegmentJob", output: str) -> int:
 
     say(
         f"Segmented {written:,} of {len(job):,} images into {output} on {job.device} "
-        f"in {time.perf_counter() - start:,.1f} s ({throughput()})"
-        + (f"; {failed:,} failed" if failed else ""),
+        f"in {time.perf_counter() - start:,.1f} s ({throughput()})" + (f"; {failed:,} failed" if failed else ""),
         sys.stdout,
     )
     return failed

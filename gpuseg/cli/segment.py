@@ -15,9 +15,7 @@ def segment(
     context: typer.Context,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Image files, and folders of them.")],
     output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The folder for the results.")],
-    overlay: Annotated[
-        bool, typer.Option("--overlay", help="Also draw the boundaries on each image.")
-    ] = False,
+    overlay: Annotated[bool, typer.Option("--overlay", help="Also draw the boundaries on each image.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Delete results in OUT that were made with other settings.")
     ] = False,
@@ -26,9 +24,7 @@ def segment(
     k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
     sigma: Annotated[float | None, method_option("sigma", "The blur before segmenting, in pixels.")] = None,
     min_size: Annotated[int | None, method_option("min_size", "The fewest pixels in a region.")] = None,
-    connectivity: Annotated[
-        int | None, method_option("connectivity", "4 neighbours, or by default 8.")
-    ] = None,
+    connectivity: Annotated[int | None, method_option("connectivity", "4 neighbours, or by default 8.")] = None,
     metric: Annotated[str | None, method_option("metric", "euclidean or cosine.")] = None,
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png."""
@@ -38,9 +34,7 @@ def segment(
     try:
         parameters = method_parameters(method, context.params)
         function = getattr(gpuseg.segment, method)
-        job = SegmentJob(
-            inputs, output, function, parameters, device=device, overlay=overlay, overwrite=overwrite
-        )
+        job = SegmentJob(inputs, output, function, parameters, device=device, overlay=overlay, overwrite=overwrite)
     except OSError as error:
         say(f"error: cannot read {error.filename}: {error.strerror}")
         raise typer.Exit(REFUSED) from None

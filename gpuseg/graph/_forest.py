@@ -48,9 +48,7 @@ def spanning_forest(edge_index: Tensor, weights: Tensor, num_nodes: int) -> Tens
     if not graph.num_edges:
         return is_edge
     picked = torch.cat(run_rounds(graph).keys)
-    times_picked = ends.new_zeros(graph.num_edges).scatter_add_(
-        0, keys.position_of(picked), picked.bool().int()
-    )
+    times_picked = ends.new_zeros(graph.num_edges).scatter_add_(0, keys.position_of(picked), picked.bool().int())
     return torch.zeros_like(is_edge).masked_scatter_(is_edge, times_picked.bool())
 
 

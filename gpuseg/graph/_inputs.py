@@ -51,23 +51,18 @@ def check_weights(weights: Tensor, ends: Tensor) -> Tensor:
 
 def without_loops(ends: Tensor, key: Tensor, num_nodes: int) -> EdgeList:
     u, v = ends
-    u, v, key = edges.select(u != v, u, v, key)
-    return EdgeList.of(u, v, key, num_nodes)
+    return EdgeList(*edges.compact(u != v, u, v, key), num_nodes)
 
 
 def check_k(k: object, count: int, each: str, device: torch.device) -> Tensor:
     """Return `k` as float32 on the device: () for a number, or (count,) with one for `each` item."""
     if not isinstance(k, Tensor | list | tuple) and not getattr(k, "ndim", 0):
-        return torch.full(
-            (), check_number("k", k, maximum=LARGEST_K), dtype=torch.float32, device=device
-        ).abs_()
+        return torch.full((), check_number("k", k, maximum=LARGEST_K), dtype=torch.float32, device=device).abs_()
     if isinstance(k, list | tuple):
         k = [check_number(f"k[{index}]", value) for index, value in enumerate(k)]
     values = torch.as_tensor(k, dtype=torch.float32, device=device).detach()
     if values.shape not in ((), (count,)):
-        raise ValueError(
-            f"k must be a number, or {count} of them, one for each {each}; got {tuple(values.shape)}"
-        )
+        raise ValueError(f"k must be a number, or {count} of them, one for each {each}; got {tuple(values.shape)}")
     if not (is_valid := (values >= 0) & (values <= LARGEST_K)).all():
         raise ValueError(f"k must be from 0 to {LARGEST_K:g}, got {values[~is_valid][0].item():g}")
     return values.abs()  # -0.0 would order wrongly as a key

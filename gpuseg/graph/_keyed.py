@@ -1,12 +1,10 @@
 """The two forms of graph that Borůvka rounds run on. Nodes are int32, and edges carry `ops.keys`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-import torch
 from torch import Tensor
 
-from gpuseg.ops import edges, grid, keys
+from gpuseg.ops import edges, grid
 
 
 @dataclass(frozen=True)
@@ -17,11 +15,6 @@ class EdgeList:
     v: Tensor  # (E,)
     key: Tensor  # (E,)
     num_nodes: int
-
-    @staticmethod
-    def of(u: Tensor, v: Tensor, key: Tensor, num_nodes: int) -> "EdgeList":
-        """Build a list from edges that are in order of position, with gaps."""
-        return EdgeList(u, v, keys.renumber(key), num_nodes)
 
     @property
     def num_edges(self) -> int:
@@ -40,18 +33,17 @@ class EdgeList:
 
     def contract(self, label: Tensor, count: int) -> "EdgeList":
         """Merge nodes by `label`, below `count`. Label 0 deletes a node's edges."""
-        return EdgeList.of(*edges.contract(self.u, self.v, self.key, label), count)
+        return EdgeList(*edges.contract(self.u, self.v, self.key, label), count)
 
     def select(self, keep: Tensor) -> "EdgeList":
-        u, v, key = edges.select(keep, self.u, self.v, self.key)
-        return EdgeList.of(u, v, key, self.num_nodes)
+        return EdgeList(*edges.compact(keep, self.u, self.v, self.key), self.num_nodes)
 
     def thinned(self) -> "EdgeList":
         """Drop most edges that a lighter one parallels: by their turn the two ends have merged or never will."""
         if self.num_edges <= 4 * self.num_nodes:
             return self
-        slots = 1 << min(self.num_edges, 8 * self.num_nodes).bit_length()
-        return self.select(edges.may_be_lightest_of_pair(self.u, self.v, self.key, slots))
+        slots = 1 << min(self.num_edges, 8 * self.num_nodes, 2**30).bit_length()
+        return EdgeList(*edges.without_most_parallel(self.u, self.v, self.key, slots), self.num_nodes)
 
 
 @dataclass(frozen=True)
@@ -65,19 +57,15 @@ class Grid:
     def num_nodes(self) -> int:
         return self.key.shape[1]
 
-    @cached_property
-    def _steps(self) -> Tensor:
-        return torch.tensor(self.steps, dtype=torch.int32, device=self.key.device)
-
     def lightest(self, label: Tensor | None, count: int) -> Tensor:
         return grid.lightest(self.key, self.steps, label, count)
 
     def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
-        return grid.partners(best, self._steps, label)
+        return grid.partners(best, self.steps, label)
 
     def shortened(self, label: Tensor) -> "Grid":
         return self
 
     def contract(self, label: Tensor, count: int) -> EdgeList:
         """Merge pixels by `label`, from 1 to `count` - 1."""
-        return EdgeList.of(*grid.contract(self.key, self.steps, label), count)
+        return EdgeList(*grid.contract(self.key, self.steps, label), count)

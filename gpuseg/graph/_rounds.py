@@ -70,8 +70,6 @@ def components(graph: EdgeList) -> Tensor:
     while graph.num_edges:
         host, count = hosts_of(graph.partners(graph.lightest(None, graph.num_nodes), None))
         lowest = name.new_zeros(count).scatter_reduce_(0, host, name, "amin", include_self=False)
-        merged_into.scatter_reduce_(
-            0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin"
-        )
+        merged_into.scatter_reduce_(0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin")
         graph, name, depth = graph.contract(host, count), lowest, depth + 1
     return pointers.roots(merged_into, depth)

@@ -12,7 +12,5 @@ def choose_device(name: str) -> torch.device:
     if not (parts := re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", name)):
         raise ValueError(f"device must be auto, cpu, cuda or cuda:N, got {name!r}")
     if name != "cpu" and int(parts[1] or 0) >= (count := torch.cuda.device_count()):
-        raise ValueError(
-            f"device {name} is not available: PyTorch finds {count} CUDA device(s); use cpu or auto"
-        )
+        raise ValueError(f"device {name} is not available: PyTorch finds {count} CUDA device(s); use cpu or auto")
     return torch.device(name)

@@ -112,9 +112,7 @@ class SegmentJob:
             return BATCH_PIXELS
         return min(BATCH_PIXELS, BATCH_PIXELS_PER_CPU_THREAD * torch.get_num_threads())
 
-    def _segment_each(
-        self, batch: list[_Loaded]
-    ) -> Sequence[tuple[_Loaded, Tensor, Tensor | None] | Outcome]:
+    def _segment_each(self, batch: list[_Loaded]) -> Sequence[tuple[_Loaded, Tensor, Tensor | None] | Outcome]:
         """Segment a batch or, if that fails, its images one by one, so that only the culprits fail."""
         try:
             return self._segment(batch)

@@ -70,9 +70,7 @@ class OutputFolder:
         if self._is_input(path):
             raise ValueError(f"its result would replace the input {path}; choose another output folder")
         if not self._overwrite and not written_by_gpuseg(path):
-            raise ValueError(
-                f"{path} is in the way, and gpuseg did not write it; move it or pass --overwrite"
-            )
+            raise ValueError(f"{path} is in the way, and gpuseg did not write it; move it or pass --overwrite")
 
     def _is_input(self, path: Path) -> bool:
         return _identity(path) in self._input_identities

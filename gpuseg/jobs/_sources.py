@@ -9,9 +9,7 @@ from typing import NamedTuple
 from gpuseg.io._files import FilePath
 from gpuseg.jobs._layout import RECORD_NAME, is_result
 
-READABLE_SUFFIXES = (
-    ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
-)
+READABLE_SUFFIXES = ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
 # Images all the same, so they are reported as unreadable rather than passed over.
 OTHER_IMAGE_SUFFIXES = ".heic .heif .jp2 .jxl"
 IMAGE_SUFFIXES = frozenset(f"{READABLE_SUFFIXES} {OTHER_IMAGE_SUFFIXES}".split())

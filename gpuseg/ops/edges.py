@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel, uses_kernels
-from gpuseg.ops.keys import position_of
+from gpuseg.ops.keys import position_of, renumber
 
 LONG_LIST = 2**16
 HASH_FACTOR = 37  # small, so that nearby edges meet in nearby slots and the table stays in the cache
@@ -50,25 +50,27 @@ def partners(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor
     return far_ends(best, u.index_select(0, edge), v.index_select(0, edge), label)
 
 
+def compact(keep: Tensor, u: Tensor, v: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the kept edges in order, with their new rows as positions."""
+    u, v, key = select(keep, u, v, key)
+    return u, v, renumber(key)
+
+
 @has_kernel
 def contract(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Map the ends through `label` and keep, in order, the edges between two different labels other than 0.
-
-    The keys keep their old positions.
-    """
+    """Map the ends through `label`, and keep the edges between two different labels other than 0."""
     u, v = label.index_select(0, u), label.index_select(0, v)
-    u, v, key = select(torch.minimum(u, v).bool().logical_and_(u != v), u, v, key)
-    return u, v, key
+    return compact(torch.minimum(u, v).bool().logical_and_(u != v), u, v, key)
 
 
 @has_kernel
-def may_be_lightest_of_pair(u: Tensor, v: Tensor, key: Tensor, slots: int) -> Tensor:
-    """Return an (E,) mask with the lightest edge between each pair of nodes, and few of the others.
+def without_most_parallel(u: Tensor, v: Tensor, key: Tensor, slots: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Keep the lightest edge between each pair of nodes, and few of the others.
 
-    Pairs are hashed into `slots`, a power of two that is at least the number of nodes, so that a slot and the
-    lower node identify the pair. An edge goes if its slot's lightest edge joins the same pair.
+    Pairs are hashed into `slots`, a power of two that is at least the number of nodes, so that a slot and
+    the lower node identify the pair. An edge goes if its slot's lightest edge joins the same pair.
     """
     low = torch.minimum(u, v)
     slot = torch.maximum(u, v).add_(low, alpha=HASH_FACTOR).bitwise_and_(slots - 1)
     winner = position_of(key.new_zeros(slots).scatter_reduce_(0, slot, key, "amin")).index_select(0, slot)
-    return (winner == position_of(key)).logical_or_(low.index_select(0, winner) != low)
+    return compact((winner == position_of(key)).logical_or_(low.index_select(0, winner) != low), u, v, key)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import table
 from gpuseg.ops.edges import far_ends, select
-from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of
+from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, renumber
 
 PIXEL_BITS = 28
 LANES = 16  # channel c is summed into lane c % LANES, then the lanes in order: few operations, fixed rounding
@@ -106,24 +107,21 @@ def lightest(keys: Tensor, steps: tuple[int, ...], label: Tensor | None, count: 
 
 
 @has_kernel
-def partners(best: Tensor, steps: Tensor, label: Tensor | None) -> Tensor:
-    """Return the int32 node at the far end of each node's `best` edge, or the node itself if it has none.
-
-    `steps` is (directions,) int32, and `label` as for `lightest`.
-    """
+def partners(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> Tensor:
+    """Return the int32 node at the far end of each node's `best` edge, or the node itself if it has none."""
     position = position_of(best)
     u = position & (2**PIXEL_BITS - 1)
     direction = position.bitwise_right_shift_(PIXEL_BITS).bitwise_and_(POSITION >> PIXEL_BITS)
-    return far_ends(best, u, steps.index_select(0, direction).add_(u), label)
+    return far_ends(best, u, table(steps, torch.int32, best.device).index_select(0, direction).add_(u), label)
 
 
 @has_kernel
 def contract(keys: Tensor, steps: tuple[int, ...], label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """List the edges between different labels, in order of position: two (E,) int32 labels and (E,) keys."""
+    """List the edges between different labels, in order of position, as `edges.py` holds them."""
     padded_label = torch.nn.functional.pad(label, (0, max(steps)))
     pieces = []
     for key, exists, step in zip(keys, keys.bool(), steps, strict=True):
         far = padded_label[step : step + len(label)]
         pieces.append(select((label ^ far).bool().logical_and_(exists), label, far, key))
     u, v, key = map(torch.cat, zip(*pieces, strict=True))
-    return u, v, key
+    return u, v, renumber(key)

@@ -48,17 +48,13 @@ def stop_at_refusals(
     so_far = total.sub_(before_siblings.index_select(0, parent))
     limit = weight + (k.index_select(0, parent) if k.ndim else k) / so_far
     next_weight = torch.where(pad(parent, (-1, 1)) == parent, pad(weight, (-1, 1)), parent_weight)
-    return stop.scatter_reduce_(
-        0, parent, key.bitwise_or_(POSITION).add_(1).mul_(next_weight > limit), "amin"
-    )
+    return stop.scatter_reduce_(0, parent, key.bitwise_or_(POSITION).add_(1).mul_(next_weight > limit), "amin")
 
 
 @has_kernel
 def stop_upwards(stop: Tensor, parent: Tensor, key: Tensor, levels: list[int]) -> Tensor:
     """Return each node's `stop` key, lowered to the key of its first child that has a stop, given or lowered."""
     stop = stop.clone()
-    for parents, keys, stops in zip(
-        *(column.split(levels)[:-2] for column in (parent, key, stop)), strict=True
-    ):
+    for parents, keys, stops in zip(*(column.split(levels)[:-2] for column in (parent, key, stop)), strict=True):
         stop.scatter_reduce_(0, parents, keys * stops.bool(), "amin")
     return stop

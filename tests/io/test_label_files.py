@@ -81,9 +81,7 @@ def test_palette_png_gives_its_indices(tmp_path):
     assert io.read_labels(tmp_path / "a.png").tolist() == [[0, 2, 255]]
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [("a.png", "RGB"), ("a.jpg", "L"), ("a.tif", "RGB"), ("a.tif", "F")]
-)
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.jpg", "L"), ("a.tif", "RGB"), ("a.tif", "F")])
 def test_pictures_are_not_labels(tmp_path, name, mode):
     Image.new(mode, (4, 4)).save(tmp_path / name)
     with pytest.raises(ValueError, match=f"{name}.*labels are"):

@@ -83,9 +83,7 @@ def test_netpbm_white_is_the_maximum_in_its_header(tmp_path, content, expected):
 def test_tiff_bands_keep_their_values(tmp_path, dtype, planar, byteorder, bands):
     pixels = (noise(5, 8, bands).astype(int) * 9 - 300).astype(dtype)
     stored = pixels if planar == "contig" else pixels.transpose(2, 0, 1)
-    tifffile.imwrite(
-        tmp_path / "a.tif", stored, photometric="minisblack", planarconfig=planar, byteorder=byteorder
-    )
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack", planarconfig=planar, byteorder=byteorder)
     assert_reads_as(tmp_path / "a.tif", pixels)
 
 

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+.PHONY: demo test lint bench gpu-check
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# IMAGES is read from the environment, so that the shell takes any folder name as it is.
+demo: export IMAGES := $(value IMAGES)
+demo: $(READY)
+	@if [ -z "$$IMAGES" ]; then IMAGES=demo-output/photographs; $(BIN)/python -m benchmarks.data "$$IMAGES"; fi; \
+	case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#"~/"}";; esac; \
+	$(BIN)/gpuseg segment --overlay -o demo-output/segments -- "$$IMAGES"
+
+test: $(READY)
+	$(BIN)/python -m pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+# Installs nothing: it uses the venv if there is one, and otherwise the machine's own Python.
+gpu-check:
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
