@@ -40,9 +40,14 @@ def resized(images, size):
 
 
 @cache
+def originals():
+    """Return the photographs as a list of (3, H, W) uint8."""
+    return [torch.from_numpy(np.array(Image.open(path).convert("RGB"))).movedim(2, 0) for path in source()[1]]
+
+
+@cache
 def _distinct():
-    images = [torch.from_numpy(np.array(Image.open(path).convert("RGB"))).movedim(2, 0) for path in source()[1]]
-    images = [image.mT if image.shape[1] > image.shape[2] else image for image in images]
+    images = [image.mT if image.shape[1] > image.shape[2] else image for image in originals()]
     return torch.stack([image if image.shape[1:] == SIZE else resized(image[None], SIZE)[0] for image in images])
 
 

@@ -7,6 +7,7 @@ import torch
 import gpuseg
 from benchmarks import data
 from benchmarks.counters import count, kernel_path
+from gpuseg._core.labels import renumber
 from gpuseg.segment import felzenszwalb
 
 
@@ -32,6 +33,18 @@ def photographs(bench):
         bench.versus(case, ours, skimage_on(images), at_least=2.5, items=len(images))
     if bench.has("cv2", case := f"{len(images)} photographs at 4 neighbours, OpenCV"):
         bench.versus(case, partial(ours, connectivity=4), opencv_on(images), at_least=1.2, items=len(images))
+
+
+def agreement(bench):
+    if not bench.has("skimage", "The same partition as scikit-image"):
+        return
+    images = data.originals()[: 1 if bench.quick else 8 if bench.device.type == "cuda" else None]
+    for k, min_size in [(100, 50), (300, 20), (1000, 1000)]:
+        ours = felzenszwalb([image.to(bench.device) for image in images], k, min_size=min_size)
+        theirs = (torch.from_numpy(skimage_on(image[None], k, min_size)()[0]) for image in images)
+        same = sum(renumber(b[None])[0].equal(a.cpu()) for a, b in zip(ours, theirs, strict=True))
+        case = f"The same partition as scikit-image, k={k}, min_size={min_size}"
+        bench.row(case, 100 * same / len(images), "%", at_least=95, detail=f"{same} of {len(images)} photographs")
 
 
 def hard_cases(bench):
@@ -77,8 +90,8 @@ def counts(bench):
     images = data.photographs(1 if bench.quick else 16).to(bench.device)
     bench.table(f"Felzenszwalb: counts for {len(images)} photographs in one chunk")
     plain = count(partial(felzenszwalb, images), bench.device)
-    detail = f"{plain.operations:,} with views and bare allocations"
-    bench.row("PyTorch path: operations", plain.launches, at_most=3000, detail=detail)
+    detail = f"{plain.launches:,} without views and bare allocations"
+    bench.row("PyTorch path: operations", plain.operations, at_most=3000, detail=detail)
     bench.row("PyTorch path: host waits", plain.waits, at_most=250)
     bench.row("PyTorch path: peak bytes per pixel", plain.peak_bytes / images[:, 0].numel(), at_most=300)
     if bench.has("triton", "Kernel path"):
@@ -89,10 +102,11 @@ def counts(bench):
 
 
 def run(bench):
-    bench.table("Felzenszwalb: speed")
+    bench.table("Felzenszwalb: speed and agreement")
     photographs(bench)
     hard_cases(bench)
     scaling(bench)
+    agreement(bench)
     if bench.quick or bench.device.type == "cuda":
         throughput(bench)
     counts(bench)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, group_by_size, pad_into_chunk
+from gpuseg._core.chunks import MAX_PIXELS, Chunk, crop, group_by_size, pad_into_chunk
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.options import current_options
 from gpuseg._core.workers import map_in_order
@@ -116,7 +116,7 @@ class Batch:
             for row, item in enumerate(items):
                 stack = self._stacks[item]
                 # A copy, so that keeping or saving one result does not keep its whole chunk.
-                result = padded[(row if stack.single else slice(row, row + 1), ..., *map(slice, stack.shape[1:]))]
+                result = crop(padded[row] if stack.single else padded[row : row + 1], stack.shape[1:])
                 results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
 

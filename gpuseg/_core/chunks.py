@@ -65,6 +65,14 @@ def group_by_size(sizes: dict[int, tuple[int, ...]], max_pixels: int) -> Iterato
     yield group
 
 
+def crop(padded: Tensor, size: Sequence[int]) -> Tensor:
+    """Return a view of the first `size` entries along the last axes."""
+    for axis, length in enumerate(size, start=-len(size)):
+        if length < padded.shape[axis]:
+            padded = padded.narrow(axis, 0, length)
+    return padded
+
+
 def pad_into_chunk(singles: list[Chunk]) -> Chunk:
     """Join chunks of one item each, with the same channels and dtype, into one."""
     first, sizes = singles[0], [single.size for single in singles]
@@ -77,7 +85,7 @@ def pad_into_chunk(singles: list[Chunk]) -> Chunk:
             return torch.cat(tensors)
         padded = tensors[0].new_full((len(tensors), *tensors[0].shape[1 : -len(canvas)], *canvas), fill)
         for row, (tensor, size) in enumerate(zip(tensors, sizes, strict=True)):
-            padded[(slice(row, row + 1), ..., *map(slice, size))] = tensor
+            crop(padded[row : row + 1], size).copy_(tensor)
         return padded
 
     images = None if first._images is None else pad([single.images for single in singles], 0)

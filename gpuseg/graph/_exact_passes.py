@@ -52,10 +52,10 @@ def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tens
 
     joins = (key < stop.index_select(0, parent)).logical_and_(has_parent)
     node = torch.arange(len(key), dtype=torch.int32, device=key.device)
-    joined = torch.where(joins, parent, node)
-    cluster = pointers.roots(joined, len(levels) - 2)[: levels[0]]
+    cluster = pointers.roots(torch.where(joins, parent, node), len(levels) - 2)[: levels[0]]
     size = torch.zeros_like(size).scatter_add_(0, cluster, leaves.size)
-    last_merge = torch.zeros_like(weight).scatter_reduce_(0, joined, weight.mul_(joins), "amax")
+    merge_weight = weight.mul_(joins)
+    last_merge = merge_weight.scatter_reduce(0, parent, merge_weight, "amax")
     limit = torch.where(limit < torch.inf, limit, last_merge.add_(k / size))
     return cluster, Clusters(size, limit, k), (torch.minimum(key, stop) < refusal).logical_and_(size)
 

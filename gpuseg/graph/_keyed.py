@@ -23,8 +23,8 @@ class EdgeList:
     def lightest(self, label: Tensor | None, count: int) -> Tensor:
         return edges.lightest(self.u, self.v, self.key, label, count)
 
-    def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
-        return edges.partners(best, self.u, self.v, label)
+    def picks(self, best: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
+        return edges.picks(best, self.u, self.v, label)
 
     def shortened(self, label: Tensor) -> "EdgeList":
         """Return a list that serves `lightest` alone, for this `label` or a coarser one, at less cost."""
@@ -60,8 +60,8 @@ class Grid:
     def lightest(self, label: Tensor | None, count: int) -> Tensor:
         return grid.lightest(self.key, self.steps, label, count)
 
-    def partners(self, best: Tensor, label: Tensor | None) -> Tensor:
-        return grid.partners(best, self.steps, label)
+    def picks(self, best: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
+        return grid.picks(best, self.steps, label)
 
     def shortened(self, label: Tensor) -> "Grid":
         return self

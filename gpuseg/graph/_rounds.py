@@ -28,9 +28,8 @@ class MergeTree(NamedTuple):
     levels: list[int]  # the number of nodes in each level, that last node's included
 
 
-def hosts_of(partner: Tensor) -> tuple[Tensor, int]:
+def _hosts(parent: Tensor, is_root: Tensor) -> tuple[Tensor, int]:
     """Number the trees of picks from 1. Return each node's tree, 0 if it picked nothing, and the count."""
-    parent, is_root = pointers.break_mutual_picks(partner)
     number = is_root.cumsum(0, dtype=torch.int32)
     trees = int(number[-1])
     depth = len(parent) - 2 * trees + 1 if trees else 0  # the other trees have two nodes or more
@@ -42,7 +41,7 @@ def run_rounds(graph: EdgeList | Grid, max_rounds: int = 32) -> Rounds:
     label = None  # the host, in the newest level, of each of the graph's nodes
     rounds, open_edges = Rounds([graph.lightest(None, graph.num_nodes)], []), graph
     while len(rounds.hosts) < max_rounds:
-        host, count = hosts_of(graph.partners(rounds.keys[-1], label))
+        host, count = _hosts(*graph.picks(rounds.keys[-1], label))
         if count == 1:
             break
         label = host if label is None else host.index_select(0, label)
@@ -68,7 +67,7 @@ def components(graph: EdgeList) -> Tensor:
     name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
     merged_into, depth = name.clone(), 0
     while graph.num_edges:
-        host, count = hosts_of(graph.partners(graph.lightest(None, graph.num_nodes), None))
+        host, count = _hosts(*graph.picks(graph.lightest(None, graph.num_nodes), None))
         lowest = name.new_zeros(count).scatter_reduce_(0, host, name, "amin", include_self=False)
         merged_into.scatter_reduce_(0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin")
         graph, name, depth = graph.contract(host, count), lowest, depth + 1

@@ -1,8 +1,8 @@
 """Gaussian blur as shifted sums in a fixed order, so that it gives the same bits on every device."""
 
+import ctypes
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,16 +10,19 @@ from torch import Tensor
 from gpuseg.ops.backend import has_kernel
 
 
-@lru_cache(maxsize=64)
+def _float32(value: float) -> float:
+    return ctypes.c_float(value).value
+
+
 def gaussian_taps(sigma: float) -> tuple[float, ...]:
     """Return the float32 taps at distances 0..int(4σ + 0.5). `blur_axis` sums them to exactly 1."""
     bell = [math.exp(-0.5 * (distance / sigma) ** 2) for distance in range(1, int(4 * sigma + 0.5) + 1)]
     total = 1 + 2 * math.fsum(bell)
-    sides = torch.tensor([height / total for height in bell], dtype=torch.float32, device="cpu")
-    covered = sides.new_zeros(())
-    for tap in sides.flip(0):
-        covered += 2 * tap
-    return (1 - covered).item(), *sides.tolist()
+    sides = [_float32(height / total) for height in bell]
+    covered = 0.0
+    for tap in reversed(sides):
+        covered = _float32(covered + 2 * tap)
+    return _float32(1 - covered), *sides
 
 
 def gaussian_blur(

@@ -6,12 +6,12 @@ from torch import Tensor
 from gpuseg.ops.backend import has_kernel, uses_kernels
 from gpuseg.ops.keys import position_of, renumber
 
-LONG_LIST = 2**16
+LONG_LIST = 2**16  # edges
 HASH_FACTOR = 37  # small, so that nearby edges meet in nearby slots and the table stays in the cache
 
 
 def select(keep: Tensor, *columns: Tensor) -> list[Tensor]:
-    """Return the rows of each column where `keep` is true, with one wait for the device."""
+    """Return the rows of each column where `keep` is not zero, with one wait for the device."""
     rows = keep.nonzero().view(-1)
     return [column.index_select(0, rows) for column in columns]
 
@@ -35,19 +35,24 @@ def shortened(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> list[Tensor]:
     return select(label.index_select(0, u) != label.index_select(0, v), u, v, key)
 
 
-def far_ends(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:
-    """Given both ends of each node's `best` edge, return the one that is not the node; overwrites `u`."""
+def forest_of_picks(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return what `picks` does, given both ends of each node's `best` edge; overwrites `u`."""
     if label is not None:
         u, v = label.index_select(0, u), label.index_select(0, v)
     node = torch.arange(len(best), dtype=torch.int32, device=best.device)
-    return u.bitwise_xor_(v).mul_(best.bool()).bitwise_xor_(node)
+    partner = u.bitwise_xor_(v).mul_(best.bool()).bitwise_xor_(node)  # the end that is not the node itself
+    is_root = (partner.index_select(0, partner) == node).logical_and_(node < partner)
+    return torch.where(is_root, node, partner), is_root
 
 
 @has_kernel
-def partners(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:
-    """Return the int32 node at the far end of each node's `best` edge, or the node itself if it has none."""
+def picks(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Point each node across its `best` edge, except the lower of each two nodes that picked each other.
+
+    Returns the int32 parents, and a mask of those roots. A node with no edge is a root outside the mask.
+    """
     edge = position_of(best)
-    return far_ends(best, u.index_select(0, edge), v.index_select(0, edge), label)
+    return forest_of_picks(best, u.index_select(0, edge), v.index_select(0, edge), label)
 
 
 def compact(keep: Tensor, u: Tensor, v: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -60,7 +65,7 @@ def compact(keep: Tensor, u: Tensor, v: Tensor, key: Tensor) -> tuple[Tensor, Te
 def contract(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Map the ends through `label`, and keep the edges between two different labels other than 0."""
     u, v = label.index_select(0, u), label.index_select(0, v)
-    return compact(torch.minimum(u, v).bool().logical_and_(u != v), u, v, key)
+    return compact(torch.minimum(u, v).mul_(u != v), u, v, key)
 
 
 @has_kernel

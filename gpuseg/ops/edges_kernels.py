@@ -46,20 +46,38 @@ def _lightest(
     lower_key(best, v, key, crosses)
 
 
-def partners(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> Tensor:
-    partner = torch.empty_like(best, dtype=torch.int32)
-    launch(_partners, len(best), best, u, v, label, partner)
-    return partner
+def picks(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
+    parent, is_root = torch.empty_like(best, dtype=torch.int32), torch.empty_like(best, dtype=torch.bool)
+    launch(_picks, len(best), best, u, v, label, parent, is_root)
+    return parent, is_root
+
+
+@triton.jit
+def store_pick(
+    node: tl.tensor,
+    active: tl.tensor,
+    u: tl.tensor,
+    v: tl.tensor,
+    best: tl.tensor,
+    parents: tl.tensor,
+    are_roots: tl.tensor,
+) -> None:
+    """`u` and `v` are the ends of the node's edge, or both 0."""
+    partner = u ^ v ^ node.to(tl.int32)
+    is_root = (node < partner) & (gather(best, partner, active) == gather(best, node, active))
+    tl.store(parents + node, tl.where(is_root, node.to(tl.int32), partner), mask=active)
+    tl.store(are_roots + node, is_root, mask=active)
 
 
 @kernel
-def _partners(
+def _picks(
     count: tl.int64,
     best: tl.tensor,
     us: tl.tensor,
     vs: tl.tensor,
     label: tl.tensor,
-    partner: tl.tensor,
+    parents: tl.tensor,
+    are_roots: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     node, active = lanes(count, BLOCK)
@@ -67,7 +85,7 @@ def _partners(
     edge, has_edge = key.to(tl.int32), key < 0
     u = node_of(gather(us, edge, has_edge), label, has_edge)
     v = node_of(gather(vs, edge, has_edge), label, has_edge)
-    tl.store(partner + node, u ^ v ^ node.to(tl.int32), mask=active)
+    store_pick(node, active, u, v, best, parents, are_roots)
 
 
 def compact(program: Any, count: int, *inputs: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.constants import table
-from gpuseg.ops.edges import far_ends, select
+from gpuseg.ops.edges import forest_of_picks, select
 from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, renumber
 
 PIXEL_BITS = 28
@@ -68,17 +68,17 @@ def edge_keys(pixels: Tensor, mask: Tensor | None, offsets: Offsets, cosine: boo
     inside = None if mask is None else mask.reshape(-1)
     keys = torch.empty(len(offsets), count, dtype=torch.int64, device=pixels.device)
     position = torch.arange(count, device=pixels.device).add_(LIGHTEST)
-    scratch = torch.empty_like(vectors)
+    differences = torch.zeros_like(vectors)  # the last `step` pixels have no edge, so their values do not matter
     for key, offset, step in zip(keys, offsets, steps_of(offsets, tuple(size)), strict=True):
         if step == 0:
             key.fill_(NO_EDGE)
         else:
-            square = _squared_norm(torch.sub(vectors[:, :-step], vectors[:, step:], out=scratch[:, :-step]))
-            weight = square.mul_(127.5) if cosine else _rounded_sqrt(square)
-            head = key[:-step].copy_(weight.view(torch.int32))
-            torch.add(position[:-step], head, alpha=2**32, out=head)
+            torch.sub(vectors[:, :-step], vectors[:, step:], out=differences[:, :-step])
+            square = _squared_norm(differences)
+            key.copy_((square.mul_(127.5) if cosine else _rounded_sqrt(square)).view(torch.int32))
+            torch.add(position, key, alpha=2**32, out=key)
             if inside is not None:
-                head *= inside[:-step] & inside[step:]
+                key *= inside & inside.roll(-step)
             for axis, move in enumerate(offset, start=1):  # a step from this border would wrap around
                 if move:
                     key.view(batch, *size).select(axis, -1 if move > 0 else 0).fill_(NO_EDGE)
@@ -107,12 +107,12 @@ def lightest(keys: Tensor, steps: tuple[int, ...], label: Tensor | None, count: 
 
 
 @has_kernel
-def partners(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> Tensor:
-    """Return the int32 node at the far end of each node's `best` edge, or the node itself if it has none."""
+def picks(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the forest of the nodes' `best` edges, as `edges.picks` does."""
     position = position_of(best)
     u = position & (2**PIXEL_BITS - 1)
     direction = position.bitwise_right_shift_(PIXEL_BITS).bitwise_and_(POSITION >> PIXEL_BITS)
-    return far_ends(best, u, table(steps, torch.int32, best.device).index_select(0, direction).add_(u), label)
+    return forest_of_picks(best, u, table(steps, torch.int32, best.device).index_select(0, direction).add_(u), label)
 
 
 @has_kernel

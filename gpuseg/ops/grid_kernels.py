@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gpuseg.ops import grid
 from gpuseg.ops.constants import table
-from gpuseg.ops.edges_kernels import compact, emit, node_of
+from gpuseg.ops.edges_kernels import compact, emit, node_of, store_pick
 from gpuseg.ops.launch import gather, kernel, lanes, launch, lower_key
 
 PIXEL_BITS = tl.constexpr(grid.PIXEL_BITS)
@@ -103,27 +103,28 @@ def _lightest(
         lower_key(best, node, lowest, lowest < 0)
 
 
-def partners(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> Tensor:
-    partner = torch.empty_like(best, dtype=torch.int32)
-    launch(_partners, len(best), best, table(steps, torch.int32, best.device), label, partner)
-    return partner
+def picks(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> tuple[Tensor, Tensor]:
+    parent, is_root = torch.empty_like(best, dtype=torch.int32), torch.empty_like(best, dtype=torch.bool)
+    launch(_picks, len(best), best, table(steps, torch.int32, best.device), label, parent, is_root)
+    return parent, is_root
 
 
 @kernel
-def _partners(
+def _picks(
     count: tl.int64,
     best: tl.tensor,
     steps: tl.tensor,
     label: tl.tensor,
-    partner: tl.tensor,
+    parents: tl.tensor,
+    are_roots: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     node, active = lanes(count, BLOCK)
     key = gather(best, node, active)
     has_edge, pixel = key < 0, key & PIXEL_MASK
     step = gather(steps, (key & 0xFFFFFFFF) >> PIXEL_BITS, has_edge)
-    both_ends = node_of(pixel, label, has_edge) ^ node_of(pixel + step, label, has_edge)
-    tl.store(partner + node, both_ends ^ node.to(tl.int32), mask=active)
+    u, v = node_of(pixel, label, has_edge), node_of(pixel + step, label, has_edge)
+    store_pick(node, active, u, v, best, parents, are_roots)
 
 
 def contract(keys: Tensor, steps: tuple[int, ...], label: Tensor) -> tuple[Tensor, Tensor, Tensor]:

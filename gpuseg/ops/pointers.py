@@ -19,21 +19,10 @@ def roots(parent: Tensor, depth: int) -> Tensor:
 
 
 @has_kernel
-def break_mutual_picks(partner: Tensor) -> tuple[Tensor, Tensor]:
-    """Make a forest of the nodes' picks, rooted at the lower of each two nodes that picked each other.
-
-    Returns the parents, and a mask of those roots. A node that picked itself is a root outside the mask.
-    """
-    node = torch.arange(len(partner), dtype=torch.int32, device=partner.device)
-    is_root = (partner.index_select(0, partner) == node).logical_and_(node < partner)
-    return torch.where(is_root, node, partner), is_root
-
-
-@has_kernel
 def first_heavier_ancestor(parent: Tensor, key: Tensor, depth: int) -> Tensor:
     """Return each node's nearest ancestor whose key is not below its own, as every root's must be."""
-    rise = parent - torch.arange(len(parent), dtype=torch.int32, device=parent.device)
     ancestor = parent
-    for _ in range(depth - 1):  # on the CPU this product is several times faster than `where`
-        ancestor = ancestor.addcmul(rise.index_select(0, ancestor), key.index_select(0, ancestor) < key)
+    for _ in range(depth - 1):
+        is_lighter = key.index_select(0, ancestor) < key
+        ancestor = torch.where(is_lighter, parent.index_select(0, ancestor), ancestor)
     return ancestor

@@ -29,23 +29,6 @@ def _hop(count: tl.int64, parents: tl.tensor, result: tl.tensor, HOPS: tl.conste
     tl.store(result + node, here, mask=active)
 
 
-def break_mutual_picks(partner: Tensor) -> tuple[Tensor, Tensor]:
-    parent, is_root = torch.empty_like(partner), torch.empty_like(partner, dtype=torch.bool)
-    launch(_break_mutual_picks, len(partner), partner, parent, is_root)
-    return parent, is_root
-
-
-@kernel
-def _break_mutual_picks(
-    count: tl.int64, partners: tl.tensor, parents: tl.tensor, are_roots: tl.tensor, BLOCK: tl.constexpr
-) -> None:
-    node, active = lanes(count, BLOCK)
-    partner = gather(partners, node, active)
-    is_root = (gather(partners, partner, active) == node) & (node < partner)
-    tl.store(parents + node, tl.where(is_root, node.to(tl.int32), partner), mask=active)
-    tl.store(are_roots + node, is_root, mask=active)
-
-
 def first_heavier_ancestor(parent: Tensor, key: Tensor, depth: int) -> Tensor:
     ancestor = torch.empty_like(parent)
     launch(_climb, len(parent), parent, key, ancestor)
