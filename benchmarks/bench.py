@@ -12,7 +12,7 @@ import torch
 
 from benchmarks import data
 
-PACKAGES = ("torch", "triton", "scikit-image", "opencv-contrib-python-headless")
+PACKAGES = ("torch", "triton", "scikit-image", "opencv-contrib-python-headless", "scikit-learn", "scipy", "fastcluster")
 
 
 class Bench:

@@ -1,0 +1,76 @@
+"""Checks that bring point sets into their batched form."""
+
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
+
+Result = TypeVar("Result", bound=Tensor | tuple)
+
+
+class Points(NamedTuple):
+    """B independent problems. The tensors may be the caller's own, so they are never written to."""
+
+    values: Tensor  # (B, N, D) contiguous float32 or float64, zero where not valid
+    weights: Tensor  # (B, N) in that dtype, zero where not valid; one by default
+    valid: Tensor  # (B, N) bool
+    single: bool  # the caller gave no batch axis
+
+    def take(self, items: slice | Tensor) -> "Points":
+        return Points(self.values[items], self.weights[items], self.valid[items], self.single)
+
+    def as_given(self, result: Result) -> Result:
+        """Drop the batch axis of a tensor, or of every tensor in a named tuple, if the points had none."""
+        if not self.single:
+            return result
+        if isinstance(result, Tensor):
+            return result[0]  # type: ignore[return-value]
+        return type(result)(*(field[0] if isinstance(field, Tensor) else field for field in result))  # type: ignore
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """float64 for what float32 could not hold exactly, and otherwise float32."""
+    return torch.float64 if dtype.itemsize >= (8 if dtype.is_floating_point else 4) else torch.float32
+
+
+def check_points(
+    points: object, weights: object = None, valid: object = None, *, name: str = "points", detach: bool = True
+) -> Points:
+    """Check (N, D) or (B, N, D) points, whose values are taken as they are, with (N,) or (B, N) companions."""
+    values = check_tensor(name, points)
+    if values.ndim not in (2, 3) or values.shape[-1] == 0:
+        remedy = f"; for one feature, pass {name}[:, None]" if values.ndim == 1 else ""
+        raise ValueError(f"{name} must be (N, D) or (B, N, D) with D above 0, got {tuple(values.shape)}{remedy}")
+    if values.is_complex():
+        raise TypeError(f"{name} must be real, got {values.dtype}; pass torch.view_as_real({name}).flatten(-2)")
+    values = (values.detach() if detach else values).to(working_dtype(values.dtype)).contiguous()
+
+    def aligned(other_name: str, other: Tensor) -> Tensor:
+        if other.shape != values.shape[:-1]:
+            expected = tuple(values.shape[:-1])
+            raise ValueError(f"{other_name} must be {expected}, one for each point, got {tuple(other.shape)}")
+        check_same_device(other_name, other, name, values)
+        return other.detach().contiguous()
+
+    if valid is None:
+        keep = torch.ones(values.shape[:-1], dtype=torch.bool, device=values.device)
+    else:
+        keep = aligned("valid", check_mask("valid", valid))
+        values = torch.where(keep[..., None], values, 0)
+    if values.numel() and not torch.stack(values.detach().aminmax()).abs().max() <= LARGEST_VALUE:
+        raise ValueError(
+            f"{name} must be finite and within ±{LARGEST_VALUE:g}, got NaN, infinity or a larger value; "
+            "replace those points, or leave them out with valid="
+        )
+
+    if weights is None:
+        mass = keep.to(values.dtype)
+    else:
+        mass = torch.where(keep, aligned("weights", check_tensor("weights", weights)).to(values.dtype), 0)
+        if not (is_usable := (mass >= 0) & (mass <= LARGEST_VALUE)).all():
+            raise ValueError(f"weights must be from 0 to {LARGEST_VALUE:g}, got {mass[~is_usable][0].item():g}")
+    if values.ndim == 2:
+        return Points(values[None], mass[None], keep[None], single=True)
+    return Points(values, mass, keep, single=False)

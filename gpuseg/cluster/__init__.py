@@ -1,0 +1,1 @@
+"""Batched clustering of point sets."""

@@ -1,0 +1,1 @@
+"""Turns pixels into vectors, and measures and transforms vectors."""
