@@ -27,7 +27,7 @@ class Points(NamedTuple):
             return result
         if isinstance(result, Tensor):
             return result[0]  # type: ignore[return-value]
-        return type(result)(*(field[0] if isinstance(field, Tensor) else field for field in result))  # type: ignore
+        return type(result)(*(field[0] if isinstance(field, Tensor) else field for field in result))
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
