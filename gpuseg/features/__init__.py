@@ -1,5 +1,9 @@
 """Turns pixels into vectors, and measures and transforms vectors."""
 
 from gpuseg.features._distances import distances
+from gpuseg.features._ica import ICA, ica
+from gpuseg.features._pca import PCA, pca
+from gpuseg.features._stack import stack
+from gpuseg.features._standardize import standardize
 
-__all__ = ["distances"]
+__all__ = ["ICA", "PCA", "distances", "ica", "pca", "stack", "standardize"]

@@ -1,0 +1,130 @@
+"""Stacks of per-pixel features on comparable scales."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.parameters import check_choice, check_number
+from gpuseg._core.precision import full_precision
+from gpuseg.features import _color, _filters
+from gpuseg.features._maps import FeatureMap
+from gpuseg.graph._pixels import _check_spacing
+from gpuseg.ops.constants import table
+
+LARGEST_WEIGHT = 1e15  # times the largest pixel value, still a finite float32
+
+
+class Feature(NamedTuple):
+    compute: Callable[[Chunk], Tensor]  # gives (B or 1, channels, *size), finite even outside the mask
+    channels: int  # 0 for as many as the images have
+
+
+@full_precision
+def stack(
+    images: Tensors,
+    features: str | Tensor | Sequence[str | Tensors] = ("lab", "xy"),
+    weights: Sequence[float] | Tensor | None = None,
+    *,
+    mask: Tensors | None = None,
+    spacing: Sequence[float] | None = None,
+) -> Tensor | list[Tensor]:
+    """Describe each pixel by a vector of weighted features, which any segmenter takes in place of an image.
+
+    Every feature is scaled so that about 1 is as far as black from white.
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+        features: any of the following, in the order wanted.
+            "rgb", "gray" or "grey", and "channels", which is the image's own, however many.
+            "lab": CIE L*a*b* / 100. "hsv": the cone (S V cos H, S V sin H, V).
+            "xy": a pixel's x, y (and z) over the image's longest side.
+            "gradient": Sobel's dx, dy (and dz) of grey, and their magnitude.
+            "texture": local contrast of grey at 3 scales, in 4 directions (3 in a volume) and as spots.
+            A tensor laid out as `images`, or a list for a list, of any channels and size; it is resized.
+        weights: a factor for each of `features`; 1 by default.
+        mask: bool, without the channel axis. Pixels outside it influence nothing, and come out as 0.
+        spacing: a pixel's extent along each axis, ([D,] H, W), for "xy" and "gradient".
+
+    Returns:
+        float32, shaped as `images` with the features as channels. It carries no gradient.
+
+    >>> stack(torch.tensor([[0, 255]], dtype=torch.uint8), ("gray", "xy"), weights=(2, 1))[:, 0]
+    tensor([[0.0000, 2.0000],
+            [0.0000, 0.5000],
+            [0.0000, 0.0000]])
+    """
+    batch = Batch(images=images, mask=mask)
+    chosen = _check_features(features, images, _check_spacing(spacing, batch.spatial_dims))
+    factors = _check_weights(weights, len(chosen))
+
+    def describe(chunk: Chunk) -> Tensor:
+        widths = [feature.channels or chunk.images.shape[1] for feature in chosen]
+        result = torch.empty(len(chunk.items), sum(widths), *chunk.size, dtype=torch.float32, device=batch.device)
+        for feature, factor, out in zip(chosen, factors, result.split(widths, dim=1), strict=True):
+            torch.mul(feature.compute(chunk).expand_as(out), factor, out=out)
+        return result if chunk.mask is None else result.mul_(chunk.mask[:, None])
+
+    channels = sum(feature.channels for feature in chosen)
+    return batch.map(describe, bytes_per_pixel=48 + 16 * channels, bytes_per_value=16)
+
+
+def positions(chunk: Chunk, spacing: Sequence[float]) -> Tensor:
+    """Return x, y (and z) over each item's longest side, (B or 1, dims, *size) float32."""
+    device, dims = chunk.images.device, len(chunk.size)
+    extent = table((chunk.size,), torch.int64, device) if chunk.extent is None else chunk.extent
+    steps = table(tuple(spacing), torch.float64, device)
+    steps = steps / (extent * steps).amax(1, keepdim=True)  # (B or 1, dims)
+    lines = []
+    for axis in reversed(range(dims)):
+        line = (torch.arange(chunk.size[axis], device=device) * steps[:, axis, None]).float()
+        lines.append(line[(..., *[None] * (dims - 1))].movedim(1, 1 + axis))
+    return torch.stack(torch.broadcast_tensors(*lines), dim=1)
+
+
+def _named_features(spacing: Sequence[float]) -> dict[str, Feature]:
+    dims = len(spacing)
+    return {
+        "rgb": Feature(_color.rgb, 3),
+        "lab": Feature(_color.lab, 3),
+        "hsv": Feature(_color.hsv, 3),
+        "gray": Feature(_color.gray, 1),
+        "grey": Feature(_color.gray, 1),
+        "channels": Feature(Chunk.pixels, 0),
+        "xy": Feature(partial(positions, spacing=spacing), dims),
+        "gradient": Feature(lambda chunk: _filters.gradient(_color.gray(chunk), chunk.mask, spacing), dims + 1),
+        "texture": Feature(
+            lambda chunk: _filters.texture(_color.gray(chunk), chunk.mask), _filters.texture_channels(dims)
+        ),
+    }
+
+
+def _check_features(features: object, images: Tensors, spacing: Sequence[float]) -> list[Feature]:
+    features = [features] if isinstance(features, str | Tensor) else features
+    if not isinstance(features, list | tuple):
+        raise TypeError(f"features must be a tuple or list of names and tensors, got {type(features).__name__}")
+    named = _named_features(spacing)
+    if not features:
+        raise ValueError(f"features must not be empty; choose from {', '.join(map(repr, named))}")
+    chosen = []
+    for index, feature in enumerate(features):
+        if isinstance(feature, str):
+            check_choice(f"features[{index}]", feature, named)
+            chosen.append(named[feature])
+        else:
+            feature_map = FeatureMap.checked(f"features[{index}]", feature, images)
+            chosen.append(Feature(feature_map, feature_map.channels))
+    return chosen
+
+
+def _check_weights(weights: object, count: int) -> list[float]:
+    if weights is None:
+        return [1.0] * count
+    factors = weights.tolist() if hasattr(weights, "tolist") else weights
+    if not isinstance(factors, list | tuple) or len(factors) != count:
+        raise ValueError(f"weights must be a sequence of {count}, one number for each of features, got {weights!r}")
+    return [check_number("weights", factor, maximum=LARGEST_WEIGHT) for factor in factors]

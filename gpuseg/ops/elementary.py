@@ -1,0 +1,36 @@
+"""Roots and sines from sums, products and quotients alone, which round alike on every device.
+
+The bits of `pow` and `sin` depend on the device, and on where a value falls in a vectorised loop.
+"""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+_BITS_OF_ONE = 0x3F7A0000  # a little under, which centres the error of a root's first guess
+_SINE_SERIES = [(-1) ** term * math.tau ** (2 * term + 1) / math.factorial(2 * term + 1) for term in range(7)]
+
+
+def root(values: Tensor, degree: Literal[3, 5]) -> Tensor:
+    """Return the cube or fifth root of float32 values from 1e-30 to 1e37, to about one unit in the last place."""
+    # A float's bits are nearly its logarithm, so dividing them gives a guess within 4%.
+    scratch = values.view(torch.int32).float().mul_(1 / degree).add_(_BITS_OF_ONE * (1 - 1 / degree))
+    guess = scratch.int().view(torch.float32)
+    for _ in range(3):  # Newton's steps: guess += (values / guess^(degree - 1) - guess) / degree
+        power = torch.mul(guess, guess, out=scratch)
+        power = power if degree == 3 else power.mul_(power)
+        guess += torch.div(values, power, out=scratch).sub_(guess).mul_(1 / degree)
+    return guess
+
+
+def sine(turns: Tensor) -> Tensor:
+    """Return sin(2π turns) of float32 values, to about 2e-7."""
+    phase = turns - 0.25
+    folded = phase.sub_(phase.round()).abs_().neg_().add_(0.25)  # within ±1/4, and of the same sine
+    square = folded * folded
+    result = square * _SINE_SERIES[-1]
+    for coefficient in reversed(_SINE_SERIES[1:-1]):
+        result.add_(coefficient).mul_(square)
+    return result.add_(_SINE_SERIES[0]).mul_(folded)
