@@ -10,8 +10,9 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-# IMAGES is read from the environment, so that the shell takes any folder name as it is.
-demo: export IMAGES := $(value IMAGES)
+# IMAGES goes through the environment unexpanded, so that any folder name stays as it is.
+override IMAGES := $(value IMAGES)
+export IMAGES
 demo: $(READY)
 	@if [ -z "$$IMAGES" ]; then IMAGES=demo-output/photographs; $(BIN)/python -m benchmarks.data "$$IMAGES"; fi; \
 	case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#"~/"}";; esac; \

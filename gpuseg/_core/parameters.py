@@ -3,10 +3,17 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
+
+
+def _unwrapped(value: Any) -> Any:
+    """Return the number in a tensor or array of no axes, such as `edge_index.max() + 1`."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def check_integer(name: str, value: object, *, minimum: int, maximum: float = math.inf) -> int:
     """Return `value` as an int, if it is one within the bounds."""
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, got {type(value).__name__} {value!r}")
     _check_range(name, int(value), minimum, maximum)
@@ -15,6 +22,7 @@ def check_integer(name: str, value: object, *, minimum: int, maximum: float = ma
 
 def check_number(name: str, value: object, *, minimum: float = 0, maximum: float = math.inf) -> float:
     """Return `value` as a float, if it is a finite number within the bounds."""
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {type(value).__name__} {value!r}")
     if not math.isfinite(value):
@@ -41,3 +49,9 @@ def _check_range(name: str, value: float, minimum: float, maximum: float) -> Non
         raise ValueError(f"{name} must be at least {minimum:,}, got {value:,}")
     if value > maximum:
         raise ValueError(f"{name} must be at most {maximum:,}, got {value:,}")
+
+
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, got {type(value).__name__} {value!r}")
+    return value

@@ -47,8 +47,8 @@ def report(job: "SegmentJob", output: str) -> int:
                 say(f"error: {outcome.error}")
             else:
                 written, pixels = written + 1, pixels + outcome.pixels
-            if outcome.more_frames:
-                say(f"note: {outcome.path} has several frames or pages, and only the first was segmented")
+            for note in outcome.notes:
+                say(f"note: {outcome.path} {note}")
             bar.update(task, advance=1, description=throughput())
             if not on_terminal and time.perf_counter() - last_line >= SECONDS_BETWEEN_LINES:
                 last_line = time.perf_counter()

@@ -38,26 +38,32 @@ def exact_passes(graph: EdgeList, clusters: Clusters) -> Tensor:
 def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tensor]:
     """Return each node's new cluster, the states of all, and a mask of those that may merge again."""
     parent, key, levels = merge_tree(run_rounds(graph, ROUNDS))
-    above_leaves = (0, len(key) - levels[0])
-    weight, size = weight_of(key), trees.sum_upwards(leaves.size, parent, levels)
+    weight, whole_size = weight_of(key), trees.sum_upwards(leaves.size, parent, levels)
     k = trees.copy_upwards(leaves.k, parent, levels) if leaves.k.ndim else leaves.k
-    limit = pad(leaves.limit, above_leaves, value=torch.inf)
-
+    leaf_limit = pad(leaves.limit, (0, len(key) - levels[0]), value=torch.inf)
     has_parent = parent < len(parent) - 1
-    children = has_parent.nonzero().view(-1)
-    by_parent_then_weight = (key >> 32).add_(parent, alpha=2**31).index_select(0, children).argsort()
-    children = children.index_select(0, by_parent_then_weight)
-    refusal = trees.stop_at_refusals(key * (weight > limit), children, parent, key, weight, size, k)
+
+    # Make every test as if all earlier ones had passed. A node then stops at its own first refusal, or at
+    # its first child that stops, since that child never becomes what the tree says.
+    children = _by_parent_then_weight(has_parent.nonzero().view(-1), parent, key)
+    refusal = trees.stop_at_refusals(key * (weight > leaf_limit), children, parent, key, weight, whole_size, k)
     stop = trees.stop_upwards(refusal, parent, key, levels)
 
+    # Keep the merges before each stop.
     joins = (key < stop.index_select(0, parent)).logical_and_(has_parent)
     node = torch.arange(len(key), dtype=torch.int32, device=key.device)
     cluster = pointers.roots(torch.where(joins, parent, node), len(levels) - 2)[: levels[0]]
-    size = torch.zeros_like(size).scatter_add_(0, cluster, leaves.size)
-    merge_weight = weight.mul_(joins)
+    size = torch.zeros_like(whole_size).scatter_add_(0, cluster, leaves.size)
+    merge_weight = weight * joins
     last_merge = merge_weight.scatter_reduce(0, parent, merge_weight, "amax")
-    limit = torch.where(limit < torch.inf, limit, last_merge.add_(k / size))
-    return cluster, Clusters(size, limit, k), (torch.minimum(key, stop) < refusal).logical_and_(size)
+    limit = torch.where(leaf_limit < torch.inf, leaf_limit, last_merge.add_(k / size))
+
+    is_live = torch.minimum(key, stop) < refusal  # its next edge comes before any that it refuses
+    return cluster, Clusters(size, limit, k), is_live.logical_and_(size)
+
+
+def _by_parent_then_weight(nodes: Tensor, parent: Tensor, key: Tensor) -> Tensor:
+    return nodes.index_select(0, (key >> 32).add_(parent, alpha=2**31).index_select(0, nodes).argsort())
 
 
 def _from_first_acceptable(graph: EdgeList, limit: Tensor) -> EdgeList:

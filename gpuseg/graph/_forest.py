@@ -56,6 +56,8 @@ def _keys_in_order_of(weights: Tensor) -> Tensor:
     """Weights that a key cannot hold are replaced by their ranks."""
     if weights.dtype == torch.float32 and not (weights < 0).any():
         return keys.pack(weights)
+    if weights.dtype == torch.uint64:
+        weights = weights.view(torch.int64) ^ -(2**63)  # the same order, in a type that sorts
     order = (weights if weights.is_floating_point() else weights.long()).argsort(stable=True)
     rank = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
     return rank.bitwise_left_shift_(32).bitwise_or_(keys.LIGHTEST)

@@ -1,5 +1,8 @@
 """Checks of the edge lists and thresholds that callers bring."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -54,11 +57,12 @@ def without_loops(ends: Tensor, key: Tensor, num_nodes: int) -> EdgeList:
     return EdgeList(*edges.compact(u != v, u, v, key), num_nodes)
 
 
-def check_k(k: object, count: int, each: str, device: torch.device) -> Tensor:
+def check_k(k: Any, count: int, each: str, device: torch.device) -> Tensor:
     """Return `k` as float32 on the device: () for a number, or (count,) with one for `each` item."""
-    if not isinstance(k, Tensor | list | tuple) and not getattr(k, "ndim", 0):
-        return torch.full((), check_number("k", k, maximum=LARGEST_K), dtype=torch.float32, device=device).abs_()
-    if isinstance(k, list | tuple):
+    if not isinstance(k, Tensor):
+        if isinstance(k, str) or not (isinstance(k, Sequence) or getattr(k, "ndim", 0)):
+            number = abs(check_number("k", k, maximum=LARGEST_K))
+            return torch.full((), number, dtype=torch.float32, device=device)
         k = [check_number(f"k[{index}]", value) for index, value in enumerate(k)]
     values = torch.as_tensor(k, dtype=torch.float32, device=device).detach()
     if values.shape not in ((), (count,)):

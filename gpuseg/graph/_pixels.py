@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.parameters import check_choice, check_number, check_positive
+from gpuseg._core.parameters import check_choice, check_integer, check_number, check_positive
 from gpuseg._core.precision import full_precision
 from gpuseg.graph._keyed import Grid
 from gpuseg.ops import grid, keys
@@ -59,7 +59,9 @@ class Weighting:
                 f"sigma must be at most {LARGEST_SIGMA} pixels, got {max(sigmas):g}"
                 + ("" if spacing is None else "; it is in the units of spacing")
             )
-        connectivity = max(OFFSETS[dims]) if connectivity is None else connectivity
+        connectivity = (
+            max(OFFSETS[dims]) if connectivity is None else check_integer("connectivity", connectivity, minimum=0)
+        )
         check_choice(f"connectivity of {'images' if dims == 2 else 'volumes'}", connectivity, OFFSETS[dims])
         check_choice("metric", metric, get_args(Metric))
         return Weighting(sigmas, OFFSETS[dims][connectivity], metric == "cosine")

@@ -16,7 +16,7 @@ from gpuseg._core.chunks import MAX_PIXELS
 
 FilePath = str | os.PathLike[str]
 
-SOFTWARE = "gpuseg"  # in the header of every file written
+SOFTWARE = "gpuseg"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "PPM", "TIFF")
 

@@ -22,7 +22,7 @@ class Frame(NamedTuple):
 
     image: Tensor  # (C, H, W)
     mask: Tensor | None  # (H, W), False where fully transparent; None when no pixel is
-    more_frames: bool
+    notes: tuple[str, ...]  # what the file holds that was left out
 
 
 def read_image(path: FilePath) -> Tensor:
@@ -38,22 +38,29 @@ def read_image(path: FilePath) -> Tensor:
     torch.Size([3, 2, 3])
     """
     frame = read_frame(path)
-    if frame.more_frames:
-        warnings.warn(f"{path} has several frames or pages, and only the first was read", stacklevel=2)
+    for note in frame.notes:
+        warnings.warn(f"{path} {note}", stacklevel=2)
     return frame.image
 
 
 def read_frame(path: FilePath) -> Frame:
     """Read what `read_image` does, and what it leaves out."""
     with reading(path) as file:
-        pixels, alpha, orientation, more_frames = (_tiff if is_tiff(file) else _pillow).decode(file)
+        decoder = _tiff if is_tiff(file) else _pillow
+        pixels, alpha, orientation, more_frames = decoder.decode(file)
         image = _as_tensor(upright(pixels, orientation).transpose(2, 0, 1))
         mask = None if alpha is None or alpha.all() else _as_tensor(upright(alpha != 0, orientation))
-    return Frame(image, mask, more_frames)
+    notes = ["has several frames or pages, and only the first was read"] if more_frames else []
+    # Some programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
+    if decoder is _tiff and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
+        notes.append("has a band that is tagged as alpha and was left out; if it is data, tag it as unspecified")
+    return Frame(image, mask, tuple(notes))
 
 
-def write_picture(path: FilePath, picture: Tensor) -> None:
+def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:
     """Write a (3, H, W) uint8 picture, such as those of `viz`, to a .png or .jpg file, atomically.
+
+    The header names `software` as the file's maker.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -74,15 +81,15 @@ def write_picture(path: FilePath, picture: Tensor) -> None:
 
     image = Image.fromarray(picture.permute(1, 2, 0).contiguous().cpu().numpy())
     if is_png:
-        write_png(path, image)
+        write_png(path, image, software)
         return
     with writing(path) as file:  # colour at full resolution keeps thin lines sharp
-        image.save(file, "JPEG", quality=90, subsampling="4:4:4", comment=SOFTWARE)
+        image.save(file, "JPEG", quality=90, subsampling="4:4:4", comment=software)
 
 
-def write_png(path: Path, image: Image.Image) -> None:
+def write_png(path: Path, image: Image.Image, software: str) -> None:
     text = PngImagePlugin.PngInfo()
-    text.add_text("Software", SOFTWARE)
+    text.add_text("Software", software)
     with writing(path) as file:
         image.save(file, "PNG", pnginfo=text, compress_level=3)
 

@@ -18,13 +18,14 @@ from gpuseg.io._tiff import check_whole, first_series
 PNG_MASKED = 65535
 
 
-def write_labels(path: FilePath, labels: Tensor) -> None:
+def write_labels(path: FilePath, labels: Tensor, *, software: str = SOFTWARE) -> None:
     """Write one label map atomically, so that `read_labels` returns the same values and shape.
 
     Args:
         path: a .png holds (H, W) labels from -1 to 65534, as 16-bit grey with 65535 for -1.
             A .tif holds any that fit in int32, and volumes. Missing folders are made.
         labels: (H, W), or a volume as (1, D, H, W) or (D, H, W).
+        software: what the header names as the file's maker.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -47,10 +48,10 @@ def write_labels(path: FilePath, labels: Tensor) -> None:
     if path.suffix.lower() != ".png":
         with writing(path) as file:
             tifffile.imwrite(
-                file, array.astype(np.int32), photometric="minisblack", compression="zlib", software=SOFTWARE
+                file, array.astype(np.int32), photometric="minisblack", compression="zlib", software=software
             )
     elif fits_png(labels):
-        write_png(path, Image.fromarray(array.astype(np.uint16, order="C")))  # -1 becomes 65535
+        write_png(path, Image.fromarray(array.astype(np.uint16, order="C")), software)  # -1 becomes 65535
     else:
         raise ValueError(
             f"a PNG holds (H, W) labels from -1 to {PNG_MASKED - 1:,}, got shape {shape} with values from "
@@ -78,17 +79,17 @@ def fits_png(labels: Tensor) -> bool:
     return array.ndim == 2 and int(array.min()) >= MASKED and int(array.max()) < PNG_MASKED
 
 
-def written_by_gpuseg(path: Path) -> bool:
-    """Tell from its header whether `write_labels` or `write_picture` made a file."""
+def software_of(path: Path) -> str:
+    """Return what a file's header names as its maker; nothing if it names none or cannot be read."""
     try:
         with reading(path) as file:
             if is_tiff(file):
                 with tifffile.TiffFile(file) as tiff:
-                    return tiff.pages.first.software == SOFTWARE
+                    return tiff.pages.first.software
             header = open_header(file).info
-            return header.get("Software") == SOFTWARE or header.get("comment") == SOFTWARE.encode()
+            return header.get("Software") or header.get("comment", b"").decode("latin-1")
     except (OSError, ValueError):
-        return False
+        return ""
 
 
 def _read_png(file: BinaryIO) -> np.ndarray:
@@ -98,8 +99,9 @@ def _read_png(file: BinaryIO) -> np.ndarray:
             f"it is a {header.format} picture in mode {header.mode}, "
             "and labels are a grey or palette PNG, or an integer TIFF"
         )
+    stretch = {"L;2": 85, "L;4": 17}.get(str(header.tile[0].args), 1)  # Pillow spreads these over 0-255
     header.verify()  # the checksums, which decoding skips
-    labels = np.asarray(open_header(file)).astype(np.int64)
+    labels = np.asarray(open_header(file)).astype(np.int64) // stretch
     labels[labels == PNG_MASKED] = MASKED
     return labels
 

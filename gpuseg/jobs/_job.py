@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     path: Path
     error: str | None = None  # names the file and the cause; None when its results were written
     pixels: int = 0
-    more_frames: bool = False  # only the file's first picture was segmented
+    notes: tuple[str, ...] = ()  # what the file holds that was left out
 
 
 class _Loaded(NamedTuple):
@@ -139,7 +139,7 @@ class SegmentJob:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             return Outcome(path, f"cannot write the results of {path}: {cause}")
-        return Outcome(path, None, labels.numel(), loaded.frame.more_frames)
+        return Outcome(path, None, labels.numel(), loaded.frame.notes)
 
 
 def _read(source: Source) -> _Loaded | Outcome:

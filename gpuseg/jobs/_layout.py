@@ -2,15 +2,17 @@
 
 import inspect
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gpuseg.io._files import writing
-from gpuseg.io._labels import written_by_gpuseg
+from gpuseg.io._labels import software_of
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
 PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
+MARK = "gpuseg segment "  # starts the header of a result; the path of its image follows, as JSON
 PER_IMAGE = ("mask", "spacing")  # arguments that describe an image, and are not settings of a run
 
 Record = dict[str, object]
@@ -39,10 +41,25 @@ def write_record(folder: Path, record: Record) -> None:
         file.write(json.dumps(record, indent=2).encode() + b"\n")
 
 
+def mark_for(result: Path, source: Path) -> str:
+    """Return the header text that ties a result to its image, by a path that survives moving both."""
+    image, folder = source.parent.resolve() / source.name, result.parent.resolve()
+    return MARK + json.dumps(Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix())
+
+
+def source_of(result: Path) -> Path | None:
+    """Return the image that a file is a result of, or None if no run wrote it."""
+    mark = software_of(result)
+    try:
+        return result.parent / json.loads(mark.removeprefix(MARK)) if mark.startswith(MARK) else None
+    except (ValueError, TypeError):
+        return None
+
+
 def is_result(path: Path) -> bool:
     """Tell whether a file is a run's label map or overlay: by its name, and then by its header."""
     named_so = path.name.endswith(OVERLAY) or (path.suffix in (PNG, TIFF) and "." in path.stem)
-    return named_so and written_by_gpuseg(path)
+    return named_so and source_of(path) is not None
 
 
 def results_under(folder: Path) -> Iterator[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from torch import Tensor
 
 from gpuseg.io import write_labels, write_picture
-from gpuseg.io._labels import fits_png, written_by_gpuseg
+from gpuseg.io._labels import fits_png
 from gpuseg.jobs import _layout
 from gpuseg.jobs._layout import OVERLAY, PNG, RECORD_NAME, TIFF, Record
 from gpuseg.jobs._sources import Source
@@ -39,20 +39,23 @@ class OutputFolder:
             raise ValueError(f"cannot write to {self._path}: {error.strerror}") from error
 
     def write(self, source: Source, labels: Tensor, overlay: Tensor | None) -> None:
-        """Write an image's results, and remove its earlier label file of the other kind."""
+        """Write an image's results, and remove those of its earlier ones that these do not replace."""
         suffix, other_suffix = (PNG, TIFF) if fits_png(labels) else (TIFF, PNG)
         labels_path, other_path, overlay_path = (
             self._path / f"{source.name}{ending}" for ending in (suffix, other_suffix, OVERLAY)
         )
         stale = [other_path] if other_path.is_file() and not self._is_input(other_path) else []
+        if overlay is None and _layout.is_result(overlay_path):
+            stale.append(overlay_path)
         for path in [labels_path, *stale] + ([] if overlay is None else [overlay_path]):
-            self._check_replaceable(path)
+            self._check_replaceable(path, source.path)
 
         for path in stale:
             path.unlink()
-        write_labels(labels_path, labels)
+        mark = _layout.mark_for(labels_path, source.path)
+        write_labels(labels_path, labels, software=mark)
         if overlay is not None:
-            write_picture(overlay_path, overlay)
+            write_picture(overlay_path, overlay, software=mark)
 
     def _clear(self, folder: Path, conflict: str) -> None:
         if not self._overwrite:
@@ -64,13 +67,20 @@ class OutputFolder:
             if not self._is_input(path):
                 path.unlink()
 
-    def _check_replaceable(self, path: Path) -> None:
+    def _check_replaceable(self, path: Path, image: Path) -> None:
         if not path.exists():
             return
         if self._is_input(path):
             raise ValueError(f"its result would replace the input {path}; choose another output folder")
-        if not self._overwrite and not written_by_gpuseg(path):
-            raise ValueError(f"{path} is in the way, and gpuseg did not write it; move it or pass --overwrite")
+        if self._overwrite:
+            return
+        if (earlier := _layout.source_of(path)) is None:
+            raise ValueError(f"{path} is in the way, and no run wrote it; move it or pass --overwrite")
+        if earlier.exists() and not earlier.samefile(image):  # if it is gone, the images have been moved
+            raise ValueError(
+                f"{path} belongs to another image, {earlier.resolve()}; "
+                "name both inputs in one run, choose another output folder, or pass --overwrite"
+            )
 
     def _is_input(self, path: Path) -> bool:
         return _identity(path) in self._input_identities
@@ -110,4 +120,6 @@ def _conflict(folder: Path, record: Record) -> str | None:
 def _settings(record: Record) -> Record:
     parameters = record.get("parameters")
     named = parameters if isinstance(parameters, dict) else {}
+    if record["method"] == "felzenszwalb" and named.get("connectivity") == 8:  # the default, spelled out
+        named = named | {"connectivity": None}
     return {"format_version": record["format_version"], "method": record["method"], **named}

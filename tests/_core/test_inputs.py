@@ -83,3 +83,10 @@ def test_an_image_too_large_for_the_device_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "device_bytes", lambda device: 2**30)
     with pytest.raises(ValueError, match=r"cpu has 1.0 GiB; resize it"):
         felzenszwalb(torch.zeros(()).expand(10_000, 10_000))
+
+
+@pytest.mark.parametrize("k", [range(5, 50, 40), np.array([45, 5])[::-1], list(torch.tensor([5, 45]))])
+def test_parameters_may_come_from_arrays_and_tensors(k):
+    images = scenes(2, 3, 12, 12)
+    labels = felzenszwalb(images, k, np.array(0.5), torch.tensor(3), connectivity=torch.tensor(4))
+    assert labels.equal(felzenszwalb(images, [5, 45], 0.5, 3, connectivity=4))

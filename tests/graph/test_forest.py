@@ -56,7 +56,12 @@ def test_forest_of_a_large_grid_weighs_as_scipys():
 
 
 @pytest.mark.parametrize(
-    "weights", [torch.tensor([1 + 1e-12, 1], dtype=torch.float64), torch.tensor([2**60 + 1, 2**60])]
+    "weights",
+    [
+        torch.tensor([1 + 1e-12, 1], dtype=torch.float64),
+        torch.tensor([2**60 + 1, 2**60]),
+        torch.tensor([2**63 + 1, 1], dtype=torch.uint64),
+    ],
 )
 def test_forest_sees_differences_that_float32_cannot(weights):
     assert graph.spanning_forest(torch.tensor([[0, 0], [1, 1]]), weights, 2).tolist() == [False, True]

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import tifffile
@@ -97,3 +100,15 @@ def test_a_file_cut_anywhere_never_gives_other_labels(tmp_path, name, shape):
         path.write_bytes(content[:length])
         with pytest.raises(ValueError, match=name):
             io.read_labels(path)
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_shallow_grey_pngs_give_the_numbers_they_store(bits, tmp_path):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    row = {2: b"\x1b", 4: b"\x01\x23"}[bits]
+    header, pixels = struct.pack(">IIBBBBB", 4, 1, bits, 0, 0, 0, 0), zlib.compress(b"\0" + row)
+    path = tmp_path / "shallow.png"
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b""))
+    assert io.read_labels(path).tolist() == [[0, 1, 2, 3]]

@@ -128,6 +128,7 @@ def test_tiff_colour_spaces_become_rgb(tmp_path, mode):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("channels", [2, 4])
+@pytest.mark.filterwarnings("ignore:.*tagged as alpha")
 def test_alpha_is_set_aside(tmp_path, suffix, channels):
     pixels = noise(5, 8, channels) | 1
     pixels[0, :3, -1] = 0
@@ -143,7 +144,7 @@ def test_first_of_several_frames(tmp_path, suffix):
     first.save(tmp_path / f"two{suffix}", save_all=True, append_images=[second], lossless=True)
     with pytest.warns(UserWarning, match="only the first"):
         assert_reads_as(tmp_path / f"two{suffix}", np.asarray(first))
-    assert [read_frame(tmp_path / f"{name}{suffix}").more_frames for name in ("one", "two")] == [False, True]
+    assert [len(read_frame(tmp_path / f"{name}{suffix}").notes) for name in ("one", "two")] == [0, 1]
 
 
 def test_the_content_decides_and_not_the_suffix(tmp_path):

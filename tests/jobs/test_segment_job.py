@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.jobs import SegmentJob, _job
+from gpuseg.jobs import SegmentJob, _job, _layout
 
 SAMPLE = Path(__file__).parent / "format_1"
 EVERY_PIXEL_ALONE = {"k": 0.001, "sigma": 0, "min_size": 1}
@@ -223,6 +223,7 @@ def test_results_of_unknown_settings_are_refused(record):
 def test_the_stored_sample_of_format_1_opens():
     record = json.loads((SAMPLE / "run.json").read_text())
     assert (record["format_version"], record["method"]) == (1, "felzenszwalb")
+    assert _layout.source_of(SAMPLE / "halves.png.png") == SAMPLE / "../in/halves.png"
     assert io.read_labels(SAMPLE / "halves.png.png").tolist() == [[0, 0, -1, 1, 1]] * 4
     assert io.read_image(SAMPLE / "halves.png.overlay.jpg").shape == (3, 4, 5)
     assert io.read_labels(SAMPLE / "volume.tif").tolist() == [[[[0, -1, 70000]], [[1, 2, 3]]]]
@@ -236,3 +237,44 @@ def test_the_stored_sample_is_recognised_as_an_output_folder():
     parameters = json.loads((SAMPLE / "run.json").read_text())["parameters"]
     assert run(["in"], "out", parameters, overlay=True) == []
     assert Path("out/run.json").read_text() == (SAMPLE / "run.json").read_text()
+
+
+def test_files_written_with_the_library_are_no_results():
+    io.write_picture("in/frame.0001.png", torch.zeros(3, 6, 6, dtype=torch.uint8))
+    io.write_labels("out/truth.v2.png", torch.zeros(6, 6, dtype=torch.int64))
+    for output in ("in", "out"):
+        assert run(["in"], output) == run(["in"], output, {"k": 5}, overwrite=True) == []
+    assert files("in") == {"run.json", "frame.0001.png", "frame.0001.png.png"}
+    assert files("out") == {"run.json", "truth.v2.png", "frame.0001.png.png"}
+
+
+def test_the_labels_of_another_image_of_the_same_name_are_kept():
+    save("été/1.jpg", (8, 8)), save("val/1.jpg", (9, 9))
+    run(["été"])
+    (error,) = run(["val"])
+    assert "belongs to another image" in error and "été/1.jpg" in error
+    assert io.read_labels("out/1.jpg.png").shape == (8, 8)
+    Path("été").rename("moved")
+    assert run(["moved"]) == run(["val"], overwrite=True) == []
+    assert io.read_labels("out/1.jpg.png").shape == (9, 9)
+
+
+def test_new_labels_leave_no_old_overlay():
+    save("in/a.png")
+    assert run(["in"], overlay=True) == run(["in"]) == []
+    assert files("out") == {"run.json", "a.png.png"}
+
+
+def test_the_default_connectivity_spelled_out_is_the_same_setting():
+    save("in/a.png")
+    assert run(["in"]) == run(["in"], "out", {"connectivity": 8}) == []
+
+
+def test_a_fourth_band_that_is_tagged_as_alpha_gets_a_note():
+    Path("in").mkdir()
+    bands = np.random.default_rng(0).integers(256, size=(8, 8, 4), dtype=np.uint8)
+    tifffile.imwrite("in/infrared.tif", bands, photometric="rgb")
+    bands[..., 3] = 255 * (bands[..., 3] > 100)
+    tifffile.imwrite("in/cutout.tif", bands, photometric="rgb")
+    cutout, infrared = SegmentJob(["in"], "out", segment.felzenszwalb, {})
+    assert cutout.notes == () and "tagged as alpha" in infrared.notes[0]
