@@ -1,0 +1,89 @@
+"""Segmentation by clustering each image's pixels, as vectors of their channels."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gpuseg import cluster
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.labels import MASKED
+from gpuseg._core.numbering import number_by_first
+from gpuseg._core.parameters import check_flag
+from gpuseg._core.precision import full_precision
+from gpuseg.regions._parts import connected_parts
+
+
+@full_precision
+def kmeans(
+    images: Tensors,
+    n_clusters: int = 8,
+    *,
+    metric: str = "euclidean",
+    n_init: int = 1,
+    max_iter: int = 100,
+    tol: float = 1e-4,
+    seed: int = 0,
+    connected: bool = False,
+    mask: Tensors | None = None,
+) -> Tensor | list[Tensor]:
+    """Label each image's pixels with their cluster from `cluster.kmeans`, whose options these are.
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+            Pass a `features.stack` to cluster by Lab colour, position or texture.
+        connected: give each part of a cluster that is connected through pixel sides its own label.
+        mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
+
+    Returns:
+        int64 labels without the channel axis, numbered from 0 in each image in raster order.
+
+    >>> image = torch.tensor([[0.9, 0.1, 0.2, 1.0]])
+    >>> kmeans(image, 2), kmeans(image, 2, connected=True)
+    (tensor([[0, 1, 1, 0]]), tensor([[0, 1, 1, 2]]))
+    """
+    options = {"metric": metric, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
+    return _cluster_pixels(images, mask, partial(cluster.kmeans, n_clusters=n_clusters, **options), connected)
+
+
+@full_precision
+def gaussian_mixture(
+    images: Tensors,
+    n_components: int = 8,
+    *,
+    covariance: str = "full",
+    max_iter: int = 100,
+    tol: float = 1e-3,
+    seed: int = 0,
+    connected: bool = False,
+    mask: Tensors | None = None,
+) -> Tensor | list[Tensor]:
+    """Label each image's pixels with their likeliest component from `cluster.gaussian_mixture`.
+
+    The options are that function's; `images`, `connected`, `mask` and the result are as for `kmeans`.
+
+    >>> gaussian_mixture(torch.tensor([[0.9, 0.1, 0.2, 1.0]]), 2)
+    tensor([[0, 1, 1, 0]])
+    """
+    options = {"covariance": covariance, "max_iter": max_iter, "tol": tol, "seed": seed}
+    fit = partial(cluster.gaussian_mixture, n_components=n_components, **options)
+    return _cluster_pixels(images, mask, fit, connected)
+
+
+def _cluster_pixels(
+    images: Tensors, mask: Tensors | None, fit: Callable[..., cluster.KMeans | cluster.Mixture], connected: bool
+) -> Tensor | list[Tensor]:
+    check_flag("connected", connected)
+
+    def segment(chunk: Chunk) -> Tensor:
+        valid = None if chunk.mask is None else chunk.mask.flatten(1)
+        labels = fit(chunk.pixels().flatten(2).mT, valid=valid).labels  # (B, N)
+        if connected or not len(labels):
+            return connected_parts(labels.view(len(labels), *chunk.size))
+        slots = int(labels.max()) + 1 - MASKED  # masked pixels take each image's first
+        region = labels + (slots * torch.arange(len(labels), device=labels.device)[:, None] - MASKED)
+        return number_by_first(region, slots * len(labels), valid).view(-1, *chunk.size)
+
+    return Batch(images=images, mask=mask).map(segment, bytes_per_pixel=64, bytes_per_value=16)
