@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.points import check_points
+from gpuseg._core.points import Points, check_points
 from gpuseg._core.precision import full_precision
 from gpuseg.ops.pairwise import squared_distances
 
@@ -41,8 +41,8 @@ def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
             [4.]])
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
-    first = check_points(a, name="a")
-    second = first if b is a else check_points(b, name="b")
+    first = _check_side("a", a)
+    second = first if b is a else _check_side("b", b)
     check_same_device("b", second.values, "a", first.values)
     batches = {len(points.values) for points in (first, second) if not points.single}
     if a.shape[-1] != b.shape[-1] or len(batches) > 1:
@@ -59,9 +59,16 @@ def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
     return result if batches else result[0]
 
 
+def _check_side(name: str, points: Tensor) -> Points:
+    try:
+        return check_points(points, name=name)
+    except ValueError as error:  # there is no such argument here
+        raise ValueError(str(error).removesuffix(" with valid=")) from None
+
+
 def _fill(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, symmetric: bool) -> None:
     """Write the (B, N, M) distances tile by tile. A symmetric matrix gets its upper half, and that mirrored."""
-    items, rows, columns = _tiles(*result.shape, a.shape[2], result.device)
+    items, rows, columns = _tiles(result.shape, a.shape[2], result.device)
     prepare = _directions if metric == "cosine" else Tensor.double
     for item in items:
         for row in rows:
@@ -76,8 +83,9 @@ def _fill(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, symmetric: bo
                 result[item, row, column] = tile
 
 
-def _tiles(batch: int, height: int, width: int, features: int, device: torch.device) -> list[list[slice]]:
+def _tiles(shape: torch.Size, features: int, device: torch.device) -> list[list[slice]]:
     """Return the slices of items, rows and columns that cut a matrix into tiles, square where it allows."""
+    batch, height, width = shape
     budget = chunk_bytes(device)
     pairs = max(64, budget // BYTES_PER_PAIR)
     if device.type == "cpu" and features < 64:  # with more features, the product outweighs the passes over a tile

@@ -57,6 +57,6 @@ def _both_ways(
         behind.append(back)
         ahead.append(front)
         padded.append(length + gap)
-    pairs = like.new_zeros(*like.shape[:2], *padded)
-    write((..., *here), (..., *there), pairs[(..., *paired)])
-    return pairs[(..., *behind)], pairs[(..., *ahead)]
+    pairs, whole = like.new_zeros(*like.shape[:2], *padded), slice(None)
+    write((..., *here), (..., *there), pairs[(whole, whole, *paired)])
+    return pairs[(whole, whole, *behind)], pairs[(whole, whole, *ahead)]

@@ -9,13 +9,13 @@ FEW_FEATURES = 4  # up to here, a pass over the pairs for each feature is faster
 def squared_distances(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
     """Return the (B, N, M) squared distances of (B, N, D) and (B, M, D), to a relative error near `tolerance`.
 
-    Equal rows are at exactly 0. Working memory is about three times the result.
+    Equal rows are at exactly 0. Working memory is a few times the result.
     """
     if a.shape[2] <= FEW_FEATURES:
         return _from_differences(a, b)
     squares, doubtful = _from_products(a, b, tolerance)
     item, row, column = doubtful.nonzero().unbind(1)
-    step = max(1024, squares.numel() // a.shape[2])
+    step = max(*squares.shape[1:], squares.numel() // a.shape[2])
     for start in range(0, len(item), step):
         i, r, c = (index[start : start + step] for index in (item, row, column))
         squares[i, r, c] = a[i, r].sub_(b[i, c]).square_().sum(1)
