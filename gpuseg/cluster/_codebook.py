@@ -84,7 +84,8 @@ class Codebook(nn.Module):
         if not given.single:
             raise ValueError(f"centers must be (K, D), got {tuple(centers.shape)}; pass those of one item")
         values = given.values[0]
-        book = cls(len(values), values.shape[1], **{"device": values.device} | options).to(values.dtype)
+        options.setdefault("device", values.device)
+        book = cls(len(values), values.shape[1], **options).to(values.dtype)
         book.centers.copy_(unit(values) if book.cosine else values)
         book.placed.fill_(True)
         return book
@@ -194,7 +195,7 @@ def _label_and_sum(points: Points, centers: Tensor, cosine: bool) -> tuple[Tenso
     for span in spans(points.values, 8 * (count + 2 * width)):
         block = points.values[:, span]
         columns = as_columns(unit(block) if cosine else block, zero, torch.float64)
-        sums += sum_columns(columns, points.weights[:, span], labels[:, span], count)
+        sums += sum_columns(columns.mul_(points.weights[:, None, span]), labels[:, span], count)
     return labels, sums[0]
 
 

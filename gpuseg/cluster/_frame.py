@@ -1,6 +1,6 @@
 """How k-means and mixtures walk through points: a few items at a time, in blocks, measured from their mean."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -32,16 +32,27 @@ class Frame:
         mean = sum(weights[:, None, span] @ self._prepared(self.values[:, span]).double() for span in self.spans)
         self.origin = torch.as_tensor(mean).to(self.values.dtype).double()  # (B, 1, D)
         self.shares = weights.to(dtype)  # (B, N), summing to 1 or, with no point, to 0
-        fits = (self.values.numel() + weights.numel()) * dtype.itemsize <= KEPT_BYTES
-        self._kept = list(self._make_blocks()) if fits else None
+        self._size = self.values.numel() + weights.numel()
+        self._kept = list(self._make_blocks()) if self._size * dtype.itemsize <= KEPT_BYTES else None
+        self._kept_weighted: list[Tensor] = []
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         return self._make_blocks() if self._kept is None else iter(self._kept)
 
+    def weighted(self) -> Iterable[Tensor]:
+        """Return the blocks times their points' shares, in float64, in which long sums hardly depend on their order."""
+        blocks = (columns.to(torch.float64, copy=True).mul_(self.shares[:, None, span]) for span, columns in self)
+        if not self._kept_weighted and self._size * (self.dtype.itemsize + 8) <= KEPT_BYTES:
+            self._kept_weighted = list(blocks)
+        return self._kept_weighted or blocks
+
     @cached_property
     def norms(self) -> Tensor:
         """(B, N) squared distances from the origin."""
-        return torch.cat([columns[:, :-1].square().sum(1) for _, columns in self], 1)
+        norms = torch.empty_like(self.shares)
+        for span, columns in self:
+            norms[:, span] = columns[:, :-1].square().sum(1)
+        return norms
 
     @cached_property
     def variance(self) -> Tensor:

@@ -18,15 +18,17 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     n_iter = torch.zeros(batch, dtype=torch.int64, device=centers.device)
     converged = frame.shares.amax(1) == 0
     running = ~converged
+    labels = torch.empty_like(frame.shares, dtype=torch.int64)
     rounds, refilling, going_on = 0, False, max_iter > 0
     while going_on:
         rows = score_rows(centers).to(frame.dtype)
-        labels = [nearest_columns(rows, columns) for _, columns in frame]
+        for span, columns in frame:
+            nearest_columns(rows, columns, out=labels[:, span])
         sums = _sums(frame, labels, count)
         empty = sums[..., -1] == 0
         has_empty = empty.any(1) & running
         if refilling:
-            labels, refilled = _refill(frame, centers, labels, empty)
+            refilled = _refill_(frame, centers, labels, empty)
             sums, advancing = _sums(frame, labels, count), running
             may_stop = advancing & ~refilled
         else:
@@ -43,11 +45,11 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     return centers, n_iter, converged
 
 
-def _sums(frame: Frame, labels: list[Tensor], count: int) -> Tensor:
+def _sums(frame: Frame, labels: Tensor, count: int) -> Tensor:
     """Return (B, K, D + 1): each cluster's weighted sum of points, then its weight."""
     sums = frame.origin.new_zeros(len(frame.origin), count, frame.origin.shape[2] + 1)
-    for (span, columns), block_labels in zip(frame, labels, strict=True):
-        sums += sum_columns(columns, frame.shares[:, span], block_labels, count)
+    for span, columns in zip(frame.spans, frame.weighted(), strict=True):
+        sums += sum_columns(columns, labels[:, span], count)
     return sums
 
 
@@ -60,11 +62,12 @@ def _means(frame: Frame, sums: Tensor, previous: Tensor) -> Tensor:
     return torch.where(mass > 0, sums[..., :-1] / mass, previous)
 
 
-def _refill(frame: Frame, centers: Tensor, labels: list[Tensor], empty: Tensor) -> tuple[list[Tensor], Tensor]:
+def _refill_(frame: Frame, centers: Tensor, labels: Tensor, empty: Tensor) -> Tensor:
     """Give the (B, K) empty clusters the points farthest from their centres. Say also which items had any to give."""
     centers = centers.to(frame.dtype)
-    blocks = zip(frame, labels, strict=True)
-    distances = torch.cat([centers_of(centers, own).sub_(x[:, :-1]).square_().sum(1) for (_, x), own in blocks], 1)
+    distances = torch.empty_like(frame.shares)
+    for span, columns in frame:
+        distances[:, span] = centers_of(centers, labels[:, span]).sub_(columns[:, :-1]).square_().sum(1)
     resolution = 16 * torch.finfo(frame.dtype).eps * frame.norms  # a point this near is on its centre
     distances *= (distances > resolution) & (frame.shares > 0)
 
@@ -72,6 +75,5 @@ def _refill(frame: Frame, centers: Tensor, labels: list[Tensor], empty: Tensor) 
     distances, farthest = (ranked[:, :most] for ranked in distances.sort(dim=1, descending=True, stable=True))
     is_empty, clusters = (ranked[:, :most] for ranked in empty.byte().sort(dim=1, descending=True, stable=True))
     moves = is_empty.bool() & (distances > 0)
-    joined = torch.cat(labels, 1)
-    joined.scatter_(1, farthest, torch.where(moves, clusters, joined.gather(1, farthest)))
-    return [joined[:, span] for span in frame.spans], moves.any(1)
+    labels.scatter_(1, farthest, torch.where(moves, clusters, labels.gather(1, farthest)))
+    return moves.any(1)

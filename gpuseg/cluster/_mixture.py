@@ -66,7 +66,7 @@ class Mixture(NamedTuple):
         given = check_points(points, valid=valid)
         labels = torch.empty_like(given.valid, dtype=torch.int64)
         for span, joint in _log_joints(given.values, _gaussians_for(given, self)):
-            labels[:, span] = first_minimum_(joint.neg_())
+            first_minimum_(joint.neg_(), out=labels[:, span])
         return given.as_given(labels.masked_fill_(~given.valid, -1))
 
 
@@ -156,7 +156,7 @@ def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tenso
     labels = torch.empty_like(points.valid, dtype=torch.int64)
     total = torch.zeros_like(n_iter, dtype=torch.float64)
     for span, joint in _log_joints(points.values, Gaussians(weights.double(), means.double(), scales.double())):
-        labels[:, span] = first_minimum_(-joint)
+        first_minimum_(-joint, out=labels[:, span])
         total += exponentiate_(joint)[1][:, 0].mul_(points.weights[:, span]).sum(1)
     labels.masked_fill_(~points.valid, -1)
 
@@ -177,10 +177,11 @@ def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tenso
 
 def _log_joints(points: Tensor, gaussians: Gaussians) -> Iterator[tuple[slice, Tensor]]:
     """Yield the span of each block of (B, N, D) points, and its (B, K, n) logs of weight times density."""
+    _, count, width = gaussians.means.shape
     origin = gaussians.weights[:, None] @ gaussians.means
     gaussians = gaussians._replace(means=gaussians.means - origin)
     model = choose_form(gaussians)(gaussians)
-    for span in spans(points, bytes_per_point(*gaussians.means.shape[1:], gaussians.full)):
+    for span in spans(points, bytes_per_point(count, width, gaussians.full)):
         yield span, model.log_joint(model.features(as_columns(points[:, span], origin, torch.float64)))
 
 

@@ -1,6 +1,7 @@
 """The two steps of k-means: each point's nearest centre, and the sums of the points of each centre.
 
 Points are columns here, (B, D, n), so that a minimum over the centres runs along whole rows at a time.
+Results of blocks go into tensors made beforehand: small ones kept between large freed ones fragment the CPU's heap.
 """
 
 import torch
@@ -60,31 +61,30 @@ def score_rows(centers: Tensor) -> Tensor:
     return torch.cat([-2 * centers, centers.square().sum(2, keepdim=True)], 2)
 
 
-def first_minimum_(scores: Tensor) -> Tensor:
-    """Return the (B, n) index of the first least of (B, K, n) scores, which are overwritten."""
+def first_minimum_(scores: Tensor, out: Tensor) -> Tensor:
+    """Write the (B, n) index of the first least of (B, K, n) scores to `out`. The scores are overwritten."""
     if scores.is_cuda:
-        return scores.argmin(1)
+        return out.copy_(scores.argmin(1))
     # On the CPU argmin is scalar code, and these four vectorised passes are several times faster.
     count = scores.shape[1]
     index = torch.arange(count, dtype=scores.dtype, device=scores.device)[:, None]
     torch.ne(scores, scores.amin(1, keepdim=True), out=scores)
-    return torch.add(index, scores, alpha=count, out=scores).amin(1).long()
+    return out.copy_(torch.add(index, scores, alpha=count, out=scores).amin(1))
 
 
-def nearest_columns(rows: Tensor, columns: Tensor) -> Tensor:
-    """Return the (B, n) nearest of the centres behind `score_rows` to each of `as_columns`."""
-    return first_minimum_(matmul(rows, columns))
+def nearest_columns(rows: Tensor, columns: Tensor, out: Tensor) -> Tensor:
+    """Write to `out` the (B, n) nearest of the centres behind `score_rows` to each of `as_columns`."""
+    return first_minimum_(matmul(rows, columns), out)
 
 
-def sum_columns(columns: Tensor, weights: Tensor, labels: Tensor, count: int) -> Tensor:
-    """Return the (B, count, F) float64 sums of (B, F, n) columns, by their (B, n) weights and labels."""
+def sum_columns(columns: Tensor, labels: Tensor, count: int) -> Tensor:
+    """Return the (B, count, F) sums of (B, F, n) columns by their (B, n) labels."""
     batch, width, _ = columns.shape
-    weighted = columns.to(torch.float64, copy=True).mul_(weights.double()[:, None])
     if width > WIDE:
-        return sum_by_group(weighted.mT, labels, count)
+        return sum_by_group(columns.mT, labels, count)
     if columns.is_cuda:
-        return sum_by_product(weighted, labels, count)
-    return weighted.new_zeros(batch, width, count).scatter_add_(2, labels[:, None].expand_as(weighted), weighted).mT
+        return sum_by_product(columns, labels, count)
+    return columns.new_zeros(batch, width, count).scatter_add_(2, labels[:, None].expand_as(columns), columns).mT
 
 
 def sum_by_product(columns: Tensor, labels: Tensor, count: int) -> Tensor:
@@ -126,8 +126,7 @@ def nearest(points: Tensor, centers: Tensor, cosine: bool = False) -> tuple[Tens
     distances = points.new_empty(points.shape[:2], dtype=torch.float64)
     for span in spans(points, 8 * (centers.shape[1] + 2 * centers.shape[2])):
         columns = as_columns(unit(points[:, span]) if cosine else points[:, span], origin, torch.float64)
-        labels[:, span] = nearest_columns(rows, columns)
-        own = centers_of(centers, labels[:, span])
+        own = centers_of(centers, nearest_columns(rows, columns, out=labels[:, span]))
         if cosine:
             distances[:, span] = (1 - own.mul_(columns[:, :-1]).sum(1)).clamp_(min=0)
         else:
