@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from gpuseg._core.chunks import MAX_PIXELS
 from gpuseg.cluster._merges import Merges
 from gpuseg.cluster._ties import NO_PAIR, Ties
 from gpuseg.ops import edges
@@ -58,7 +59,8 @@ def contract_graph(graph: Criterion, valid: Tensor, tolerance: float = 0) -> Mer
     Distances within a factor 1 + `tolerance` may count as tied. Where they rise steadily along a path, only its
     first two clusters are each other's nearest; ties, being broken by a hash, give pairs all along it.
     """
-    ties = Ties.among(valid.shape[1], tolerance)
+    # float32 distances leave room for the codes of any image, so padding one does not change its ties.
+    ties = Ties.among(MAX_PIXELS if graph.mass.dtype == torch.float32 else valid.shape[1], tolerance)
     point = torch.arange(valid.numel(), device=valid.device)
     rank = valid.cumsum(1).flatten()  # what is hashed: neither the batch nor any padding changes it
     rounds: list[Merges] = []

@@ -15,11 +15,11 @@ from gpuseg._core.precision import full_precision
 from gpuseg.cluster._contraction import contract_graph
 from gpuseg.cluster._criteria import BetweenMeans, OverEdges, edge_lengths
 from gpuseg.cluster._dendrogram import Dendrogram
-from gpuseg.cluster._matrix_rounds import merge_matrix
+from gpuseg.cluster._matrix_rounds import empty_matrix, merge_matrix
 from gpuseg.cluster._merges import Merges
 from gpuseg.cluster._precomputed import check_edge_weights, check_matrix, check_matrix_fits, symmetric_matrix
 from gpuseg.cluster._single_linkage import inlier_outlier_merges, single_matrix_merges, single_merges
-from gpuseg.features._distances import _directions, distances
+from gpuseg.features._distances import _directions, _fill
 from gpuseg.graph._inputs import LARGEST_K, MAX_EDGES, MAX_NODES, check_edges
 from gpuseg.ops import edges
 
@@ -79,10 +79,14 @@ def linkage(
     if num_nodes is not None and (edge_index is None or metric != "precomputed"):
         raise ValueError("num_nodes goes with edge_index and metric='precomputed'; otherwise points gives it")
     if edge_index is not None:
-        return _link_graph(points, method, metric, edge_index, weights, valid, k, num_nodes, tolerance)
-    if method in GRAPH_ONLY or tolerance:
+        tree = _link_graph(points, method, metric, edge_index, weights, valid, k, num_nodes, tolerance)
+        may_invert = tolerance > 0 or method in (*BETWEEN_MEANS, "pair_average")
+    elif method in GRAPH_ONLY or tolerance:
         raise ValueError(f"{'tolerance' if tolerance else f'method={method!r}'} is for graphs; pass edge_index")
-    return _link_all_pairs(points, method, metric, weights, valid)
+    else:
+        tree, may_invert = _link_all_pairs(points, method, metric, weights, valid), method == "centroid"
+    # Where heights cannot fall, rounding at ties must not make them.
+    return tree if may_invert else tree._replace(heights=tree.heights.cummax(-1).values)
 
 
 def graph_merges(
@@ -100,7 +104,7 @@ def graph_merges(
 
 
 def _link_all_pairs(
-    points: Tensor, method: str, metric: str, weights: Tensor | None, valid: Tensor | None
+    points: Tensor, method: str, metric: Metric, weights: Tensor | None, valid: Tensor | None
 ) -> Dendrogram:
     if metric == "precomputed":
         matrices, given = check_matrix(points, weights, valid)
@@ -110,19 +114,25 @@ def _link_all_pairs(
 
     def link(items: slice) -> Merges:
         part = given.take(items)
-        spared = pad(part.values.double(), (0, 0, 0, 1))  # the matrix needs a spare row and column
         if metric == "precomputed":
             matrix = symmetric_matrix(matrices[items], part.valid)
-        elif metric == "cosine" and method not in BETWEEN_MEANS:
-            matrix = distances(spared, spared, "cosine")
         else:
-            spared = _directions(spared) if metric == "cosine" else spared
-            matrix = distances(spared, spared)
+            matrix = _distance_matrix(part.values, metric, between_means=method in BETWEEN_MEANS)
         if method == "single":
             return single_matrix_merges(matrix[:, :-1, :-1], part.valid)
         return merge_matrix(matrix, _mass(part), part.valid, method)
 
     return _link_in_chunks(link, given, chunk_bytes(given.valid.device) // item_bytes)
+
+
+def _distance_matrix(points: Tensor, metric: Literal["euclidean", "cosine"], *, between_means: bool) -> Tensor:
+    """Return the float64 distances of (B, N, D) points, with a spare row and column."""
+    matrix = empty_matrix(*points.shape[:2], points.device)
+    points = pad(points.double(), (0, 0, 0, 1))
+    if metric == "cosine" and between_means:
+        points, metric = _directions(points), "euclidean"
+    _fill(matrix, points, points, metric, symmetric=True)
+    return matrix
 
 
 def _link_graph(

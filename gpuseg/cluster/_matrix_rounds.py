@@ -5,6 +5,7 @@ that are each other's nearest then stay so until they merge, and all such pairs 
 merges the closest pairs only, for as long as nothing else could come between them.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,10 +15,21 @@ from gpuseg.cluster._ties import NO_PAIR, Ties
 
 SQUARED = ("centroid", "ward")  # methods whose updates are linear in squared distances
 FAR = 1e150  # the spare slot's distance to all: beyond any real one, yet safe to compute with
-SEARCH_ENTRIES = {"cpu": 2**17, "cuda": 2**26}  # of one item's matrix, worked on at a time
-MERGE_ENTRIES = {"cpu": 2**20, "cuda": 2**26}
+NORMAL = 1 << 52  # added to keys, so that none is a subnormal float, which a processor may read as 0
+DEAD = NO_PAIR - NORMAL  # the level of a column without a cluster
+SEARCH_ENTRIES = {"cpu": 2**18, "cuda": 2**26}  # of one item's matrix, worked on at a time
+MERGE_ENTRIES = {"cpu": 2**21, "cuda": 2**26}
+SHRINK_AT = 0.65  # the share of slots still in use
 CENTROID_PAIRS = 128  # tried in a round; about the square root of N prove to be next in turn
-SEARCHES, SEARCHES_PER_MERGE = 32, 8  # rows searched in a round
+SEARCHES, SEARCHES_PER_MERGE = 32, 4  # rows searched in a round
+
+
+def empty_matrix(batch: int, count: int, device: torch.device) -> Tensor:
+    """Return room for (B, N + 1, N + 1) float64 distances. NumPy asks for huge pages, which speed up column writes."""
+    shape = batch, count + 1, count + 1
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape))
+    return torch.empty(shape, dtype=torch.float64, device=device)
 
 
 def merge_matrix(matrix: Tensor, mass: Tensor, valid: Tensor, method: str) -> Merges:
@@ -38,7 +50,7 @@ def merge_matrix(matrix: Tensor, mass: Tensor, valid: Tensor, method: str) -> Me
             is_pair = is_pair & clusters.stay_next(first, second, is_pair)
         rounds.append(clusters.merge(first, second, is_pair))
         searches = is_pair.sum(1) * SEARCHES_PER_MERGE + SEARCHES
-        if 2 * most_live < clusters.spare:
+        if most_live < SHRINK_AT * clusters.spare:
             clusters.shrink(most_live)
 
     kept, absorbed, height = Merges.joined(rounds, matrix)
@@ -97,12 +109,12 @@ class _Clusters:
         slots = slots.masked_fill(~is_listed, self.spare)
         if slots.numel():
             columns, blocks = self._column_keys(), self._blocks(slots.shape[1], SEARCH_ENTRIES)
-            found = [self._keys(self._rows(slots[:, block]), slots[:, block], columns).amin(2) for block in blocks]
-            self.nearest.scatter_(1, slots, torch.cat(found, dim=1))
+            found = [self._keys(slots[:, block], columns).amin(2) for block in blocks]
+            self.nearest.scatter_(1, slots, torch.cat(found, dim=1).view(torch.int64))
             self.is_stale.scatter_(1, slots, False)
 
     def reciprocal_pairs(self) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Return the (B, P) slots of the pairs, closest first, a mask of them, and the most clusters in an item."""
+        """Return the (B, P) slots of the pairs, a mask of them, and the most clusters in an item."""
         slot = torch.arange(self.spare + 1, device=self.item.device)
         partner = self._partners()
         is_known = self.is_live & ~self.is_stale
@@ -112,7 +124,8 @@ class _Clusters:
             unpaired = self.nearest.masked_fill(is_paired | ~self.is_live, NO_PAIR).amin(1, keepdim=True)
             is_first &= self.ties.level(self.nearest) <= unpaired
         pairs, most_live = torch.stack([is_first.sum(1), self.is_live.sum(1)]).amax(1).tolist()
-        first = self.nearest.masked_fill(~is_first, NO_PAIR).argsort(dim=1, stable=True)[:, : max(pairs, 1)]
+        order = self.nearest if self.method == "centroid" else slot  # by slot, writes to columns lie closer together
+        first = torch.where(is_first, order, NO_PAIR).argsort(dim=1, stable=True)[:, : max(pairs, 1)]
         return first, partner.gather(1, first), is_first.gather(1, first), most_live
 
     def stay_next(self, first: Tensor, second: Tensor, is_pair: Tensor) -> Tensor:
@@ -141,7 +154,11 @@ class _Clusters:
     def shrink(self, count: int) -> None:
         """Keep `count` slots, the live ones among them, and the spare."""
         slots = pad((~self.is_live).argsort(dim=1, stable=True)[:, :count], (0, 1), value=self.spare)
-        self.matrix = self.matrix[self.item[..., None], slots[..., None], slots[:, None]]
+        matrix = empty_matrix(len(slots), count, slots.device)
+        for block in self._blocks(count + 1, SEARCH_ENTRIES):
+            kept = matrix[:, block]
+            torch.gather(self._rows(slots[:, block]), 2, slots[:, None].expand_as(kept), out=kept)
+        self.matrix = matrix
         for name in ("mass", "is_live", "point", "code", "nearest", "is_stale"):
             setattr(self, name, getattr(self, name).gather(1, slots))
         self._index_codes()
@@ -169,22 +186,26 @@ class _Clusters:
     def _measure_unions(self, first: Tensor) -> None:
         """Find each union's nearest cluster, and the clusters to which a union is now the nearest."""
         columns, found = self._column_keys(), []
-        to_unions = torch.full_like(self.nearest, NO_PAIR)
+        to_unions = torch.full_like(self.mass, torch.inf)
         for block in self._blocks(first.shape[1], SEARCH_ENTRIES):
-            keys = self._keys(self._rows(first[:, block]), first[:, block], columns)
+            keys = self._keys(first[:, block], columns)
             found.append(keys.amin(2))
             to_unions.clamp_max_(keys.amin(1))
+        to_unions = to_unions.view(torch.int64)
         self.is_stale &= (to_unions > self.nearest) & self.is_live
         self.is_stale.scatter_(1, first, False)
-        self.nearest.clamp_max_(to_unions).scatter_(1, first, torch.cat(found, dim=1))
+        self.nearest.clamp_max_(to_unions).scatter_(1, first, torch.cat(found, dim=1).view(torch.int64))
 
-    def _keys(self, rows: Tensor, slots: Tensor, columns: Tensor) -> Tensor:
-        """Return the keys of the (B, P, n) `rows` of (B, P) `slots`."""
-        keys = self.ties.level_of(rows).bitwise_or_(columns).bitwise_xor_(self.code.gather(1, slots)[..., None])
-        return keys.scatter_(2, slots[..., None], NO_PAIR)
+    def _keys(self, slots: Tensor, columns: tuple[Tensor, Tensor]) -> Tensor:
+        """Return the (B, P, n) keys of (B, P) slots as float64, which order alike and have a faster minimum."""
+        keys = self._rows(slots).view(torch.int64).bitwise_and_(columns[0]).add_(columns[1])
+        keys ^= self.code.gather(1, slots)[..., None]
+        return keys.view(torch.float64).scatter_(2, slots[..., None], torch.inf)
 
-    def _column_keys(self) -> Tensor:
-        return (self.code | ~self.is_live * NO_PAIR)[:, None]
+    def _column_keys(self) -> tuple[Tensor, Tensor]:
+        """Return the bits that each column keeps of its distances, and what it adds to them."""
+        is_live = self.is_live[:, None]
+        return self.ties.level(-is_live.long()), self.code[:, None] + torch.where(is_live, NORMAL, DEAD)
 
     def _partners(self) -> Tensor:
         """Return the (B, n) slot of each row's nearest cluster, whose code can be read off the key."""

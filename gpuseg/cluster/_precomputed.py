@@ -6,6 +6,7 @@ from torch import Tensor
 from gpuseg._core.inputs import LARGEST_VALUE, check_integer_tensor, check_same_device, check_tensor
 from gpuseg._core.memory import check_fits
 from gpuseg._core.points import Points, check_points, working_dtype
+from gpuseg.cluster._matrix_rounds import empty_matrix
 from gpuseg.graph._inputs import check_edges
 
 BYTES_PER_PAIR = 11  # the float64 matrix, and its first smaller copy
@@ -36,7 +37,7 @@ def check_matrix(points: object, weights: object, valid: object) -> tuple[Tensor
 def symmetric_matrix(given: Tensor, valid: Tensor) -> Tensor:
     """Check (B, N, N) distances between valid points. Return them in float64, with a spare row and column."""
     batch, count = valid.shape
-    padded = given.new_zeros(batch, count + 1, count + 1, dtype=torch.float64)
+    padded = empty_matrix(batch, count, given.device).zero_()
     matrix = padded[:, :-1, :-1].copy_(given)
     matrix.masked_fill_(~valid[:, None], 0).masked_fill_(~valid[..., None], 0).diagonal(dim1=1, dim2=2).zero_()
     _check_distances(padded)

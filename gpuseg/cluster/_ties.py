@@ -23,9 +23,8 @@ class Ties(NamedTuple):
     @staticmethod
     def among(count: int, tolerance: float = 0) -> "Ties":
         """Tie distances that are at most a factor 1 + `tolerance` apart, and leave room for `count` codes."""
-        if tolerance == 0:
-            return Ties(max(count.bit_length(), 2))
-        return Ties(max(MANTISSA_BITS + math.floor(math.log2(tolerance)), CODE_BITS))
+        tolerated = MANTISSA_BITS + math.floor(math.log2(tolerance)) if tolerance else 0
+        return Ties(max(tolerated, count.bit_length(), 2))
 
     def codes(self, number: Tensor, salt: int = 0) -> Tensor:
         """Scramble int64 numbers. Every step can be undone, so different numbers get different codes."""

@@ -33,7 +33,7 @@ def agglomerative(
     metric: Metric = "euclidean",
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
-    tolerance: float = 0.125,
+    tolerance: float = 0.25,
 ) -> Tensor | list[Tensor]:
     """Merge neighbouring regions, from single pixels up, and cut the tree; see `cluster.linkage`.
 
