@@ -63,6 +63,9 @@ class OverEdges:
     the product of the masses ("pair_average"). An edge counts for the product of its points' masses.
     """
 
+    total: Tensor  # (E,) over the edges in each link: their greatest weight, or their weighted sum
+    count: Tensor  # (E,) what those edges count for
+
     def __init__(self, u: Tensor, v: Tensor, weight: Tensor, mass: Tensor, method: str) -> None:
         self.method, self.mass = method, mass.clone()
         self._gather_links(u, v, weight, torch.ones_like(weight))

@@ -127,7 +127,7 @@ def _link_all_pairs(
 
 def _distance_matrix(points: Tensor, metric: Literal["euclidean", "cosine"], *, between_means: bool) -> Tensor:
     """Return the float64 distances of (B, N, D) points, with a spare row and column."""
-    matrix = empty_matrix(*points.shape[:2], points.device)
+    matrix = empty_matrix(len(points), points.shape[1], points.device)
     points = pad(points.double(), (0, 0, 0, 1))
     if metric == "cosine" and between_means:
         points, metric = _directions(points), "euclidean"

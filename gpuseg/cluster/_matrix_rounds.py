@@ -170,7 +170,8 @@ class _Clusters:
         by_row = apart[..., None], a[..., None], b[..., None]
         to_old = _union_distances(self.method, self._rows(first), self._rows(second), *by_row, others)
         to_a, to_b = (to_old.gather(2, slots[:, None].expand(-1, slots.shape[1], -1)) for slots in (first, second))
-        to_new = _union_distances(self.method, to_a, to_b, *(column.mT for column in by_row), (a + b)[..., None])
+        by_column = apart[:, None], a[:, None], b[:, None]
+        to_new = _union_distances(self.method, to_a, to_b, *by_column, (a + b)[..., None])
         return to_old, to_new.minimum(to_new.mT), apart
 
     def _write_unions(self, first: Tensor, second: Tensor) -> None:

@@ -9,7 +9,7 @@ from gpuseg._core.points import Points, check_points, working_dtype
 from gpuseg.cluster._matrix_rounds import empty_matrix
 from gpuseg.graph._inputs import check_edges
 
-BYTES_PER_PAIR = 11  # the float64 matrix, and its first smaller copy
+BYTES_PER_PAIR = 12  # the float64 matrix, and its first smaller copy
 ASYMMETRY = 0.01  # of the greatest distance: more than rounding explains, even in half precision
 TILE = {"cpu": 512, "cuda": 8192}
 
