@@ -4,6 +4,8 @@ Each module has `run(bench)`, which prints its tables, and `compare(bench)`, whi
 for results on the device against those on the CPU.
 """
 
-from benchmarks import felzenszwalb
+from benchmarks import features, felzenszwalb, kmeans, linkage, mean_shift
 
-STAGES = {"felzenszwalb": felzenszwalb}
+STAGES = {
+    stage.__name__.removeprefix("benchmarks."): stage for stage in (felzenszwalb, features, kmeans, linkage, mean_shift)
+}

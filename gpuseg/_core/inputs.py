@@ -69,7 +69,7 @@ def check_mask(name: str, value: object) -> Tensor:
     return mask
 
 
-def scaled_pixels(images: Tensor, mask: Tensor | None, white: float) -> Tensor:
+def scaled_pixels(images: Tensor, mask: Tensor | None, white: float, name: str = "images") -> Tensor:
     """Return (B, C, ...) images as contiguous float32 with white at `white`, and zero outside the mask.
 
     Each value is rounded once, alike on every device. Floats that are not finite are refused.
@@ -82,16 +82,16 @@ def scaled_pixels(images: Tensor, mask: Tensor | None, white: float) -> Tensor:
     if mask is not None:
         pixels.masked_fill_(~mask[:, None], 0)
     if images.is_floating_point() and pixels.numel():
-        _check_values(pixels)
+        _check_values(name, pixels)
     return (pixels if factor == 1 else pixels.mul_(factor)).float()
 
 
-def _check_values(pixels: Tensor) -> None:
+def _check_values(name: str, pixels: Tensor) -> None:
     low, high = pixels.aminmax()
     largest = torch.maximum(-low, high).item()
     if not largest <= LARGEST_VALUE:
         found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
         raise ValueError(
-            f"images must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
+            f"{name} must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
             "replace those pixels (torch.nan_to_num), or leave them out with mask="
         )

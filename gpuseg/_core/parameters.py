@@ -1,7 +1,7 @@
 """Checks of scalar parameters. Each error names the argument, what arrived and what would do."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -55,3 +55,13 @@ def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, got {type(value).__name__} {value!r}")
     return value
+
+
+def check_spacing(spacing: Any, dims: int) -> list[float]:
+    """Return a pixel's extent along each of `dims` axes; ones for None."""
+    if spacing is None:
+        return [1.0] * dims
+    steps = spacing.tolist() if hasattr(spacing, "tolist") else spacing
+    if not isinstance(steps, Sequence) or len(steps) != dims:
+        raise ValueError(f"spacing must be {dims} numbers, for ({', '.join('DHW'[-dims:])}), got {spacing!r}")
+    return [check_positive("spacing", step) for step in steps]

@@ -62,7 +62,7 @@ def check_points(
     if values.numel() and not torch.stack(values.detach().aminmax()).abs().max() <= LARGEST_VALUE:
         raise ValueError(
             f"{name} must be finite and within ±{LARGEST_VALUE:g}, got NaN, infinity or a larger value; "
-            "replace those points, or leave them out with valid="
+            "replace those points, or leave them out" + (" with valid=" if name == "points" else "")
         )
 
     if weights is None:

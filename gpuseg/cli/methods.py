@@ -11,6 +11,41 @@ import typer
 # Functions of gpuseg.segment with their defaults, which are repeated here so that --help needs no torch.
 METHODS: dict[str, dict[str, object]] = {
     "felzenszwalb": {"k": 300, "sigma": 0.8, "min_size": 20, "connectivity": None, "metric": "euclidean"},
+    "kmeans": {
+        "n_clusters": 8,
+        "metric": "euclidean",
+        "n_init": 1,
+        "max_iter": 100,
+        "tol": 1e-4,
+        "seed": 0,
+        "connected": False,
+    },
+    "gaussian_mixture": {
+        "n_components": 8,
+        "covariance": "full",
+        "max_iter": 100,
+        "tol": 1e-3,
+        "seed": 0,
+        "connected": False,
+    },
+    "mean_shift": {
+        "spatial_bandwidth": 8,
+        "color_bandwidth": None,
+        "min_size": 100,
+        "connected": True,
+        "connectivity": None,
+        "max_iter": 20,
+        "tol": 0.05,
+    },
+    "agglomerative": {
+        "n_segments": None,
+        "linkage": "ward",
+        "distance": None,
+        "sigma": 0,
+        "connectivity": None,
+        "metric": "euclidean",
+        "tolerance": 0.25,
+    },
 }
 
 
@@ -18,14 +53,15 @@ def flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
 
-def method_option(parameter: str, description: str) -> Any:
+def method_option(parameter: str, description: str, *, switch: bool = False) -> Any:
     """Declare an option whose help names the methods that take it, with the default of each."""
     users = [
         method if defaults[parameter] is None else f"{method}: {defaults[parameter]}"
         for method, defaults in METHODS.items()
         if parameter in defaults
     ]
-    return typer.Option(flag(parameter), help=f"{description}  [{'; '.join(users)}]", show_default=False)
+    names = f"{flag(parameter)}/--no-{flag(parameter)[2:]}" if switch else flag(parameter)
+    return typer.Option(names, help=f"{description}  [{'; '.join(users)}]", show_default=False)
 
 
 def method_parameters(method: str, options: Mapping[str, object]) -> dict[str, object]:

@@ -24,8 +24,36 @@ def segment(
     k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
     sigma: Annotated[float | None, method_option("sigma", "The blur before segmenting, in pixels.")] = None,
     min_size: Annotated[int | None, method_option("min_size", "The fewest pixels in a region.")] = None,
-    connectivity: Annotated[int | None, method_option("connectivity", "4 neighbours, or by default 8.")] = None,
+    connectivity: Annotated[
+        int | None, method_option("connectivity", "4 or 8 neighbours; by default 8 for felzenszwalb, else 4.")
+    ] = None,
     metric: Annotated[str | None, method_option("metric", "euclidean or cosine.")] = None,
+    n_segments: Annotated[int | None, method_option("n_segments", "The number of regions.")] = None,
+    n_clusters: Annotated[int | None, method_option("n_clusters", "The number of clusters.")] = None,
+    n_components: Annotated[int | None, method_option("n_components", "The number of Gaussians.")] = None,
+    covariance: Annotated[str | None, method_option("covariance", "full, diag or spherical.")] = None,
+    connected: Annotated[
+        bool | None, method_option("connected", "Split clusters into connected regions.", switch=True)
+    ] = None,
+    n_init: Annotated[int | None, method_option("n_init", "Starts, of which the best is kept.")] = None,
+    max_iter: Annotated[int | None, method_option("max_iter", "The most iterations.")] = None,
+    tol: Annotated[float | None, method_option("tol", "The change at which iterations stop.")] = None,
+    seed: Annotated[int | None, method_option("seed", "Of the random start.")] = None,
+    spatial_bandwidth: Annotated[
+        float | None, method_option("spatial_bandwidth", "The window's radius, in pixels.")
+    ] = None,
+    color_bandwidth: Annotated[
+        float | None, method_option("color_bandwidth", "Its radius in colour, with 1 as white; by default 0.1 for RGB.")
+    ] = None,
+    linkage: Annotated[
+        str | None, method_option("linkage", "ward, centroid, single, complete, average or pair_average.")
+    ] = None,
+    distance: Annotated[
+        float | None, method_option("distance", "Cut at this height, in place of a number of regions.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, method_option("tolerance", "How far apart distances may be, and count as tied.")
+    ] = None,
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png."""
     from gpuseg.cli.report import report, say

@@ -1,1 +1,24 @@
 """Batched clustering of point sets."""
+
+from gpuseg.cluster._codebook import Codebook
+from gpuseg.cluster._dendrogram import Dendrogram
+from gpuseg.cluster._divisive import divisive
+from gpuseg.cluster._kmeans import KMeans, assign, kmeans
+from gpuseg.cluster._linkage import linkage
+from gpuseg.cluster._mean_shift import MeanShift, estimate_bandwidth, mean_shift
+from gpuseg.cluster._mixture import Mixture, gaussian_mixture
+
+__all__ = [
+    "Codebook",
+    "Dendrogram",
+    "KMeans",
+    "MeanShift",
+    "Mixture",
+    "assign",
+    "divisive",
+    "estimate_bandwidth",
+    "gaussian_mixture",
+    "kmeans",
+    "linkage",
+    "mean_shift",
+]

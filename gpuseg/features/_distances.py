@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.points import Points, check_points
+from gpuseg._core.points import check_points
 from gpuseg._core.precision import full_precision
 from gpuseg.ops.pairwise import squared_distances
 
@@ -41,8 +41,8 @@ def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
             [4.]])
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
-    first = _check_side("a", a)
-    second = first if b is a else _check_side("b", b)
+    first = check_points(a, name="a")
+    second = first if b is a else check_points(b, name="b")
     check_same_device("b", second.values, "a", first.values)
     batches = {len(points.values) for points in (first, second) if not points.single}
     if a.shape[-1] != b.shape[-1] or len(batches) > 1:
@@ -57,13 +57,6 @@ def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
         rows, columns = (points.values.expand(shape[0], -1, -1) for points in (first, second))
         _fill(result, rows, columns, metric, symmetric=b is a)
     return result if batches else result[0]
-
-
-def _check_side(name: str, points: Tensor) -> Points:
-    try:
-        return check_points(points, name=name)
-    except ValueError as error:  # there is no such argument here
-        raise ValueError(str(error).removesuffix(" with valid=")) from None
 
 
 def _fill(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, symmetric: bool) -> None:

@@ -58,10 +58,7 @@ class FeatureMap:
         return resize(self._scaled(values, cells[:, 0] > 0), size).div_(coverage)
 
     def _scaled(self, values: Tensor, mask: Tensor | None) -> Tensor:
-        try:
-            return scaled_pixels(values, mask, white=1)
-        except ValueError as error:  # it speaks of the images
-            raise ValueError(self.name + str(error).removeprefix("images")) from None
+        return scaled_pixels(values, mask, white=1, name=self.name)
 
 
 def _check_map(name: str, value: object, images: Tensor) -> Tensor:

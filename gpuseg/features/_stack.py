@@ -9,11 +9,10 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.parameters import check_choice, check_number
+from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg.features import _color, _filters
 from gpuseg.features._maps import FeatureMap
-from gpuseg.graph._pixels import _check_spacing
 from gpuseg.ops.constants import table
 
 LARGEST_WEIGHT = 1e15  # times the largest pixel value, still a finite float32
@@ -59,7 +58,7 @@ def stack(
             [0.0000, 0.0000]])
     """
     batch = Batch(images=images, mask=mask)
-    chosen = _check_features(features, images, _check_spacing(spacing, batch.spatial_dims))
+    chosen = _check_features(features, images, check_spacing(spacing, batch.spatial_dims))
     factors = _check_weights(weights, len(chosen))
 
     def describe(chunk: Chunk) -> Tensor:

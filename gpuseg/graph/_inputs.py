@@ -60,7 +60,7 @@ def without_loops(ends: Tensor, key: Tensor, num_nodes: int) -> EdgeList:
 def check_k(k: Any, count: int, each: str, device: torch.device) -> Tensor:
     """Return `k` as float32 on the device: () for a number, or (count,) with one for `each` item."""
     if not isinstance(k, Tensor):
-        if isinstance(k, str) or not (isinstance(k, Sequence) or getattr(k, "ndim", 0)):
+        if isinstance(k, str) or not (isinstance(k, Sequence) or getattr(k, "ndim", 0) > 0):
             number = abs(check_number("k", k, maximum=LARGEST_K))
             return torch.full((), number, dtype=torch.float32, device=device)
         k = [check_number(f"k[{index}]", value) for index, value in enumerate(k)]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.parameters import check_choice, check_integer, check_number, check_positive
+from gpuseg._core.parameters import check_choice, check_integer, check_number, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg.graph._keyed import Grid
 from gpuseg.ops import grid, keys
@@ -53,7 +53,7 @@ class Weighting:
     ) -> "Weighting":
         dims = batch.spatial_dims
         sigma = check_number("sigma", sigma)
-        sigmas = tuple(sigma / step for step in _check_spacing(spacing, dims))
+        sigmas = tuple(sigma / step for step in check_spacing(spacing, dims))
         if max(sigmas) > LARGEST_SIGMA:
             raise ValueError(
                 f"sigma must be at most {LARGEST_SIGMA} pixels, got {max(sigmas):g}"
@@ -72,15 +72,6 @@ class Weighting:
             pixels = grid.unit_vectors(pixels)
         key = grid.edge_keys(pixels, chunk.mask, self.offsets, self.cosine)
         return Grid(key, grid.steps_of(self.offsets, chunk.size))
-
-
-def _check_spacing(spacing: Sequence[float] | None, dims: int) -> list[float]:
-    if spacing is None:
-        return [1.0] * dims
-    steps = spacing.tolist() if hasattr(spacing, "tolist") else spacing
-    if not isinstance(steps, Sequence) or len(steps) != dims:
-        raise ValueError(f"spacing must be {dims} numbers, for ({'DHW'[-dims:]}), got {spacing!r}")
-    return [check_positive("spacing", step) for step in steps]
 
 
 @full_precision

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.parameters import check_choice, check_integer, check_number, check_positive
+from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg.graph._inputs import MAX_EDGES
-from gpuseg.graph._pixels import OFFSETS, _check_spacing
+from gpuseg.graph._pixels import OFFSETS
 from gpuseg.ops.joint_cells import Lattice
 from gpuseg.ops.joint_shift import joint_modes
 from gpuseg.regions._parts import connected_parts
@@ -65,10 +65,10 @@ def mean_shift(
     """
     batch = Batch(images=images, mask=mask)
     dims = batch.spatial_dims
-    lattice = _checked_lattice(spatial_bandwidth, _check_spacing(spacing, dims))
+    lattice = _checked_lattice(spatial_bandwidth, check_spacing(spacing, dims))
     color_bandwidth = None if color_bandwidth is None else check_positive("color_bandwidth", color_bandwidth)
     min_size = check_integer("min_size", min_size, minimum=0)
-    check_choice("connected", connected, (True, False))
+    check_flag("connected", connected)
     connectivity = min(OFFSETS[dims]) if connectivity is None else connectivity
     check_choice(f"connectivity of {'images' if dims == 2 else 'volumes'}", connectivity, OFFSETS[dims])
     neighbours = OFFSETS[dims][connectivity]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,7 +45,7 @@ def kmeans(
     >>> kmeans(image, 2), kmeans(image, 2, connected=True)
     (tensor([[0, 1, 1, 0]]), tensor([[0, 1, 1, 2]]))
     """
-    options = {"metric": metric, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
+    options: dict[str, Any] = {"metric": metric, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
     return _cluster_pixels(images, mask, partial(cluster.kmeans, n_clusters=n_clusters, **options), connected)
 
 
@@ -67,7 +68,7 @@ def gaussian_mixture(
     >>> gaussian_mixture(torch.tensor([[0.9, 0.1, 0.2, 1.0]]), 2)
     tensor([[0, 1, 1, 0]])
     """
-    options = {"covariance": covariance, "max_iter": max_iter, "tol": tol, "seed": seed}
+    options: dict[str, Any] = {"covariance": covariance, "max_iter": max_iter, "tol": tol, "seed": seed}
     fit = partial(cluster.gaussian_mixture, n_components=n_components, **options)
     return _cluster_pixels(images, mask, fit, connected)
 

@@ -136,3 +136,19 @@ def test_every_kind_of_real_file_is_segmented(data):
     result = command("segment", *map(str, folders), "-o", "out", "--overlay")
     assert result.exit_code == 0, result.stderr
     assert len(list(Path("out").rglob("*.png"))) == sum(len(list(folder.glob("*.*"))) for folder in folders)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "parameters"),
+    [
+        ("kmeans", "--n-clusters 3 --connected", {"n_clusters": 3, "connected": True}),
+        ("gaussian_mixture", "--n-components 2 --covariance diag", {"n_components": 2, "covariance": "diag"}),
+        ("mean_shift", "--min-size 2 --no-connected", {"min_size": 2, "connected": False}),
+        ("agglomerative", "--n-segments 7 --linkage average", {"n_segments": 7, "linkage": "average"}),
+    ],
+)
+def test_every_method_writes_its_functions_labels(method, options, parameters):
+    result = command("segment", "in", "-o", "out", "--device", "cpu", "--method", method, *options.split())
+    assert (result.exit_code, result.stderr) == (0, "")
+    expected = getattr(gpuseg.segment, method)(gpuseg.io.read_image("in/a.png"), **parameters)
+    assert expected.max() > 0 and gpuseg.io.read_labels("out/a.png.png").equal(expected)
