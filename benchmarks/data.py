@@ -13,6 +13,7 @@ from torch.nn.functional import interpolate
 
 FOLDER = Path(os.environ.get("GPUSEG_DATA") or Path(__file__).parents[2] / "shared" / "data")
 BSDS = FOLDER / "bsds500" / "images" / "val"
+BSDS_TRUTH = FOLDER / "bsds500" / "groundTruth" / "val"
 BUNDLED = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png", "ihc.png"]
 SIZE = (321, 481)
 
@@ -43,6 +44,18 @@ def resized(images, size):
 def originals():
     """Return the photographs as a list of (3, H, W) uint8."""
     return [torch.from_numpy(np.array(Image.open(path).convert("RGB"))).movedim(2, 0) for path in source()[1]]
+
+
+@cache
+def annotations():
+    """Return, for each of `originals()`, the list of (H, W) int64 maps that people drew; None unless they are BSDS."""
+    from scipy.io import loadmat
+
+    paths = source()[1]
+    if not paths or paths[0].parent != BSDS:
+        return None
+    people = [loadmat(BSDS_TRUTH / f"{path.stem}.mat")["groundTruth"][0] for path in paths]
+    return [[torch.from_numpy(p["Segmentation"][0, 0].astype(np.int64, order="C")) for p in each] for each in people]
 
 
 @cache
