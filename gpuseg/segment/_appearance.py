@@ -1,0 +1,12 @@
+"""The colour vectors that superpixels and hierarchies compare."""
+
+from torch import Tensor
+
+from gpuseg._core.chunks import Chunk
+from gpuseg.features._color import lab
+
+
+def appearance(chunk: Chunk) -> Tensor:
+    """Return (B, C, *size) float32: Lab / 100 of three channels, L / 100 of one, and any others as they are."""
+    channels = chunk.images.shape[1]
+    return lab(chunk)[:, :channels] if channels in (1, 3) else chunk.pixels()

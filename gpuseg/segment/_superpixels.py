@@ -1,0 +1,97 @@
+"""Exactly n superpixels, by Ward merging of neighbours in parallel rounds."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import MAX_PIXELS, Chunk
+from gpuseg._core.numbering import number_by_first
+from gpuseg._core.parameters import check_integer, check_number, check_spacing
+from gpuseg._core.precision import full_precision
+from gpuseg.graph._keyed import Grid
+from gpuseg.graph._pixels import OFFSETS
+from gpuseg.graph._ward import merge_down_to
+from gpuseg.ops import grid
+from gpuseg.segment._appearance import appearance
+
+COMPACTNESS = 4.0
+LIGHTNESS = 0.5  # shading changes it within an object, so it counts for less than colour
+JITTER = 0.005  # of white
+
+
+@full_precision
+def superpixels(
+    images: Tensors,
+    n_segments: int = 100,
+    compactness: float = COMPACTNESS,
+    *,
+    mask: Tensors | None = None,
+    spacing: Sequence[float] | None = None,
+) -> Tensor | list[Tensor]:
+    """Divide each image into exactly `n_segments` regions that are connected through pixel sides.
+
+    From single pixels up, neighbours merge where that adds least to the squared error of the regions' mean
+    colours and positions (Ward, JASA 1963). One or three channels are read as sRGB and compared in Lab.
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+        n_segments: no fewer come out than the mask has connected parts, and no more than it has pixels.
+        compactness: the colour difference, with 100 as white, that counts as much as a superpixel's width.
+        mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
+        spacing: a pixel's extent along each axis, ([D,] H, W), which makes regions compact in space.
+
+    Returns:
+        int64 labels without the channel axis, numbered from 0 in each image in raster order.
+
+    >>> superpixels(torch.tensor([[0, 9, 200], [0, 190, 200]], dtype=torch.uint8), 2)
+    tensor([[0, 0, 1],
+            [0, 1, 1]])
+    """
+    batch = Batch(images=images, mask=mask)
+    n_segments = check_integer("n_segments", n_segments, minimum=1)
+    compactness = check_number("compactness", compactness, maximum=1e6)
+    steps = check_spacing(spacing, batch.spatial_dims)
+    return batch.map(
+        lambda chunk: superpixel_labels(chunk, n_segments, compactness, steps), bytes_per_pixel=170, bytes_per_value=24
+    )
+
+
+def superpixel_labels(
+    chunk: Chunk, n_segments: int, compactness: float = COMPACTNESS, spacing: Sequence[float] | None = None
+) -> Tensor:
+    """Return the (B, *size) superpixels of a chunk."""
+    size, device = chunk.size, chunk.images.device
+    if not chunk.items:
+        return torch.empty(0, *size, dtype=torch.int64, device=device)
+    n_segments = min(n_segments, MAX_PIXELS)
+    inside = torch.ones(len(chunk.items), *size, dtype=torch.bool, device=device) if chunk.mask is None else chunk.mask
+    colors = appearance(chunk)
+    if colors.shape[1] in (1, 3):
+        colors[:, 0] *= LIGHTNESS
+    axes = torch.meshgrid(*(torch.arange(length, device=device) for length in size), indexing="ij")
+    steps = [1.0] * len(size) if spacing is None else spacing
+    place = torch.stack([axis.float() * step for axis, step in zip(axes, steps, strict=True)])
+    width = (inside.flatten(1).sum(1).clamp_(min=1).double() * (math.prod(steps) / n_segments)) ** (1 / len(size))
+    per_step = (compactness / 100 / width).float().view(-1, 1, *[1] * len(size))
+
+    offsets = OFFSETS[len(size)][2 * len(size)]
+    jittered = torch.cat([colors, (_noise(axes) * JITTER).expand(len(colors), 1, *size)], dim=1)
+    pixels = Grid(grid.edge_keys(jittered, chunk.mask, offsets, False), grid.steps_of(offsets, size))
+    vectors = torch.cat([colors, place * per_step * inside[:, None]], dim=1).flatten(2)
+    region, count = merge_down_to(n_segments, pixels, vectors, inside.flatten(1))
+    return _numbered(region, count, inside.flatten(1)).view(inside.shape)
+
+
+def _numbered(region: Tensor, count: int, inside: Tensor) -> Tensor:
+    return number_by_first(region.view(inside.shape), count, inside)
+
+
+def _noise(axes: Sequence[Tensor]) -> Tensor:
+    """Hash the pixels' coordinates to 0..1. Without it, every pixel of a flat area would pick the same way."""
+    code = sum(axis * factor for axis, factor in zip(axes, (0x2C1B3C6D, 0x297A2D39, 0x1B873593), strict=False))
+    code = code & (2**31 - 1)
+    code = (code ^ (code >> 15)) * 0x45D9F3B >> 16
+    return (code & 0xFFFF).float() * 2**-16
