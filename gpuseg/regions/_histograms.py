@@ -1,0 +1,116 @@
+"""The distribution of colour, texture, gradient direction or any integer within each region."""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.labels import MASKED
+from gpuseg._core.parameters import check_choice, check_flag, check_integer
+from gpuseg._core.precision import full_precision
+from gpuseg.features import _color, _filters
+from gpuseg.ops.sums import sum_by_group
+from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
+from gpuseg.regions._rows import find_rows, slots_of
+
+DEFAULT_BINS = {"color": 16, "texture": 8, "gradient": 8, "integer": None}
+TEXTURE_RANGE = (1 / 512, 1 / 4)  # the texture bins divide this range of responses geometrically
+
+
+@full_precision
+def histograms(
+    values: Tensors,
+    labels: Tensors,
+    kind: str = "color",
+    *,
+    bins: int | None = None,
+    normalize: bool = True,
+    num_regions: int | None = None,
+) -> Tensor | list[Tensor]:
+    """Make histograms of each region, one for each channel.
+
+    Args:
+        values: images, (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list; or integer maps, shaped so or as labels.
+        labels: the matching label maps; -1 is masked.
+        kind: "color" bins each channel evenly from black to white. "texture" bins the 15 responses (12 in a
+            volume) of a filter bank. "gradient" bins each channel's direction of slope in the xy plane, weighted
+            by its size. "integer" counts the values 0 to `bins` - 1, and leaves out -1.
+        bins: by default 16 for colour, and 8 for texture and gradient. "integer" needs it.
+        normalize: make each histogram sum to 1, unless it is empty.
+        num_regions: R. By default, as many rows as the labels need.
+
+    Returns:
+        (B, R, C, bins) float32, or int64 for counts that are not normalized.
+
+    >>> classes, labels = torch.tensor([[2, 0, 1, 1]]), torch.tensor([[0, 0, 1, 1]])
+    >>> histograms(classes, labels, "integer", bins=3).tolist()
+    [[[0.5, 0.0, 0.5]], [[0.0, 1.0, 0.0]]]
+    """
+    check_choice("kind", kind, DEFAULT_BINS)
+    if bins is None and kind == "integer":
+        raise ValueError("bins must be given with kind='integer'; pass the number of classes")
+    num_bins = check_integer("bins", DEFAULT_BINS[kind] if bins is None else bins, minimum=1, maximum=2**24)
+    check_flag("normalize", normalize)
+    num_regions = check_num_regions(num_regions)
+
+    def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
+        rows = find_rows(chunk, num_regions)
+        chunk = dataclasses.replace(chunk, mask=rows.index != MASKED)
+        bin_of, weights = bin_pixels(chunk, kind, num_bins)
+        check_table_fits((len(bin_of), rows.width, bin_of.shape[1], num_bins), bin_of.device)
+        table = count_bins(bin_of, num_bins, rows.index, rows.width, weights)
+        if normalize:
+            total = table.sum(3, keepdim=True)
+            table = table.double().div_(total.masked_fill_(total == 0, 1))
+        return [table.float() if table.is_floating_point() else table], rows.counts
+
+    maps = Maps(labels, values, integers=kind == "integer")
+    return maps.tables(stage, bytes_per_pixel=320 if kind == "texture" else 32, bytes_per_value=48)
+
+
+def count_bins(bin_of: Tensor, bins: int, index: Tensor, width: int, weights: Tensor | None = None) -> Tensor:
+    """Count (B, C, *size) bins, from -1 (none) to `bins` - 1, in (B, *size) rows from -1 to `width` - 1.
+
+    Returns (B, width, C, bins): int64, or float64 with `weights` shaped as the bins.
+    """
+    batch, channels = bin_of.shape[:2]
+    cells = (width + 1) * (bins + 1)
+    cell = (bin_of.flatten(2) + slots_of(index).mul_(bins + 1).add_(1)[:, None]).flatten(0, 1)  # (B C, N)
+    if weights is None:
+        table = cell.new_zeros(len(cell), cells).scatter_add_(1, cell, cell.new_ones(()).expand_as(cell))
+    else:
+        table = sum_by_group(weights.double().reshape(cell.shape), cell, cells)
+    return table.view(batch, channels, width + 1, bins + 1)[:, :, 1:, 1:].transpose(1, 2)
+
+
+def bin_pixels(chunk: Chunk, kind: str, bins: int) -> tuple[Tensor, Tensor | None]:
+    """Return the (B, C, *size) integer bin of each value, and its weight unless all weigh 1."""
+    if kind == "integer":
+        return _integer_bins(chunk, bins), None
+    if kind == "color":
+        return chunk.pixels().mul_(bins).clamp_(0, bins - 1).int(), None
+    if kind == "texture":
+        low, high = TEXTURE_RANGE
+        steps = torch.arange(1, bins, dtype=torch.float64, device=chunk.images.device) / bins
+        responses = _filters.texture(_color.gray(chunk), chunk.mask)
+        return torch.bucketize(responses, (low * (high / low) ** steps).float(), out_int32=True), None
+    dx, dy = (slope.double() for slope in _filters.derivatives(chunk.pixels(), chunk.mask)[:2])
+    # Bin k is centred on k / bins of a turn. The nudge keeps a direction on a bin's edge safe from rounding.
+    turns = torch.atan2(dy, dx).mul_(bins / math.tau).add_(bins + 0.5 + 1e-9)
+    return turns.int().remainder_(bins), dx.square_().add_(dy.square_()).sqrt_()
+
+
+def _integer_bins(chunk: Chunk, bins: int) -> Tensor:
+    values = chunk.images.long()
+    if chunk.mask is not None:
+        values = values * chunk.mask[:, None]
+    low, high = torch.stack(values.aminmax()).tolist() if values.numel() else (0, 0)
+    if low < MASKED or high >= bins:
+        raise ValueError(
+            f"values must be from -1 to {bins - 1} with bins={bins}, got {low if low < MASKED else high}; "
+            "raise bins, or set the values to leave out to -1"
+        )
+    return values

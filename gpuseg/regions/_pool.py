@@ -1,0 +1,150 @@
+"""From pixels to one vector for each region, and back."""
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from gpuseg._core import inputs
+from gpuseg._core.batch import Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.parameters import check_choice
+from gpuseg._core.precision import full_precision
+from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
+from gpuseg.regions._rows import areas, find_rows, slots_of
+from gpuseg.regions._sums import spread_slots, sum_slots
+
+REDUCTIONS = ("mean", "sum", "min", "max", "std")
+
+
+@full_precision
+def pool(
+    values: Tensors, labels: Tensors, reduce: str = "mean", *, num_regions: int | None = None
+) -> Tensor | list[Tensor]:
+    """Reduce the values of each region to one vector, differentiably.
+
+    Args:
+        values: (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list. uint8 and uint16 are scaled to 0..1.
+        labels: the matching label maps. Masked pixels (-1) are ignored, and may hold NaN.
+        reduce: "mean", "sum", "min", "max" or "std", which divides by the area.
+        num_regions: R. By default, as many rows as the labels need.
+
+    Returns:
+        (B, R, C), with label r in row r, and zero in rows without pixels. float64 stays; all else gives float32.
+
+    >>> pool(torch.tensor([[[1.0, 3.0, 8.0, 9.0]]]), torch.tensor([[0, 0, 1, -1]])).tolist()
+    [[2.0], [8.0]]
+    """
+    check_choice("reduce", reduce, REDUCTIONS)
+    num_regions = check_num_regions(num_regions)
+
+    def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
+        rows, values = find_rows(chunk, num_regions), chunk.images
+        check_table_fits((len(values), rows.width, values.shape[1]), values.device)
+        if values.is_floating_point():
+            pooled = pool_rows(values, rows.index, rows.width, reduce)
+        else:
+            pooled = pool_rows(values.float(), rows.index, rows.width, reduce) / inputs.WHITE[values.dtype]
+        if not pooled.isfinite().all():
+            raise ValueError(
+                "values must be finite, got NaN, infinity or an overflow in a region; "
+                "replace those pixels (torch.nan_to_num), or give them the label -1"
+            )
+        return [pooled], rows.counts
+
+    return Maps(labels, values).tables(stage, bytes_per_pixel=24, bytes_per_value=12 if reduce == "std" else 4)
+
+
+def pool_rows(values: Tensor, index: Tensor, width: int, reduce: str = "mean") -> Tensor:
+    """Pool (B, C, *size) floats over (B, *size) int64 rows from -1 to `width` - 1, into (B, width, C)."""
+    dtype = torch.promote_types(values.dtype, torch.float32)
+    values, slots = values.flatten(2), slots_of(index)
+    if reduce == "sum":
+        return sum_slots(values, slots, width + 1)[..., 1:].mT.to(dtype)
+    area = areas(slots, width)[:, None]
+    if reduce == "mean":
+        pooled = _means(values, slots, area)
+    else:
+        known = torch.where(slots[:, None] > 0, values.to(dtype), 0)  # a masked NaN would spoil the gradient
+        pooled = _deviations(known, slots, area) if reduce == "std" else _extremes(known, slots, area, reduce)
+    return pooled.mT.to(dtype)
+
+
+def _means(values: Tensor, slots: Tensor, area: Tensor) -> Tensor:
+    return sum_slots(values, slots, area.shape[2] + 1)[..., 1:] / area.clamp(min=1)
+
+
+def _deviations(values: Tensor, slots: Tensor, area: Tensor) -> Tensor:
+    """Measure about the rounded mean, which keeps the digits of data far from the origin, and correct for it."""
+    centre = _means(values.detach(), slots, area).to(values.dtype)
+    offsets = values - spread_slots(torch.nn.functional.pad(centre, (1, 0)), slots)
+    variance = _means(offsets.square(), slots, area) - _means(offsets, slots, area).square()
+    is_flat = variance <= 0  # where the root has no slope: zero is taken
+    return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)
+
+
+def _extremes(values: Tensor, slots: Tensor, area: Tensor, reduce: str) -> Tensor:
+    start = values.new_full((*values.shape[:2], area.shape[2] + 1), torch.inf if reduce == "min" else -torch.inf)
+    extremes = start.scatter_reduce(2, slots[:, None].expand_as(values), values, "a" + reduce)
+    return extremes[..., 1:].masked_fill(area == 0, 0)
+
+
+@full_precision
+def paint(values: Tensors, labels: Tensors, *, fill: float = 0) -> Tensor | list[Tensor]:
+    """Give every pixel the values of its region, differentiably: the way back from `pool`.
+
+    Args:
+        values: (R, C) for one map, (B, R, C) for a batch, or a list. The C axis may be left out. Any dtype.
+        labels: (H, W), (B, H, W), (B, D, H, W) or a list.
+        fill: the value of masked pixels (-1).
+
+    Returns:
+        (B, C, *size), or (B, *size) for values without a C axis, in the dtype of `values`.
+
+    >>> paint(torch.tensor([2.0, 8.0]), torch.tensor([[0, 0, 1, -1]])).tolist()
+    [[2.0, 2.0, 8.0, 0.0]]
+    """
+    maps = Maps(labels)
+    tables = [
+        _check_table(f"values[{item}]" if maps.is_list else "values", table, maps.stacks[item], maps.single[item], fill)
+        for item, table in enumerate(maps.per_stack("values", values, len(maps.stacks)))
+    ]
+    parts = []
+    # The result is nearly all the memory that painting takes, so a batch in one tensor is not cut up.
+    for chunk in maps.chunks(8, kinds=[(t.shape[2:], t.dtype) for t in tables]) if maps.is_list else maps.stacks:
+        own = [tables[item] for item in chunk.items] if maps.is_list else tables
+        table = pad_sequence([one[0] for one in own], batch_first=True) if maps.is_list else tables[0]
+        lengths = torch.tensor([one.shape[1] for one in own], device=table.device)
+        rows = find_rows(Chunk(None, None, chunk.labels.long(), chunk.extent, chunk.items), table_rows=lengths)
+        if (rows.counts > lengths).any():
+            short = int((rows.counts - lengths).argmax())
+            raise ValueError(
+                f"values must have a row for each label: labels needs {int(rows.counts[short])}, got "
+                f"{int(lengths.expand_as(rows.counts)[short])}; pass what pool gives for the same labels"
+            )
+        painted = paint_rows(table if table.ndim == 3 else table[..., None], rows.index, fill)
+        parts.append((chunk.items, painted if table.ndim == 3 else painted[:, 0]))
+    return maps.pixels(parts)
+
+
+def paint_rows(table: Tensor, index: Tensor, fill: float = 0) -> Tensor:
+    """Return the (B, C, *size) entries of a (B, R, C) table at (B, *size) int64 rows, and `fill` at -1."""
+    filled = torch.cat([table.new_full((len(table), table.shape[2], 1), fill), table.mT], dim=2)
+    return spread_slots(filled, slots_of(index)).unflatten(2, index.shape[1:])
+
+
+def _check_table(name: str, value: object, stack: Chunk, single: bool, fill: float) -> Tensor:
+    given = inputs.check_tensor(name, value)
+    inputs.check_same_device(name, given, "labels", stack.labels)
+    table = given[None] if single else given
+    if table.ndim not in (2, 3) or len(table) != len(stack.labels):
+        expected = "(R, C) or (R,)" if single else f"({len(stack.labels)}, R, C) or ({len(stack.labels)}, R)"
+        raise ValueError(f"{name} must have shape {expected} to match labels, got {tuple(given.shape)}")
+    if not isinstance(fill, int | float):
+        raise TypeError(f"fill must be a number, got {type(fill).__name__} {fill!r}")
+    if not (table.is_floating_point() or table.is_complex()):
+        low, high = (
+            (0, 1) if table.dtype == torch.bool else (torch.iinfo(table.dtype).min, torch.iinfo(table.dtype).max)
+        )
+        if not low <= fill <= high or fill != int(fill):
+            raise ValueError(f"fill must fit {table.dtype}, the dtype of {name}, got {fill}; convert {name} first")
+    return table
