@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuseg._core.batch import Tensors
 from gpuseg._core.precision import full_precision
-from gpuseg.metrics._overlaps import Overlaps, overlaps
+from gpuseg.metrics._overlaps import Groups, Overlaps, overlaps
 from gpuseg.metrics._scoring import Scores, mean_over_truths, score_against
 
 
@@ -67,7 +67,7 @@ def achievable_accuracy(labels: Tensors, *truths: Tensors) -> Scores:
 
 @full_precision
 def undersegmentation_error(labels: Tensors, *truths: Tensors) -> Scores:
-    """Return the share of pixels that leak across true boundaries, from 1 to 0 at best.
+    """Return the share of pixels that leak across true boundaries, which is 0 at best.
 
     Σ min(|R ∩ S|, |R - S|) / N over regions R and true segments S (Neubert and Protzel, 2012),
     averaged over annotations. Shapes are as in `covering`.
@@ -100,7 +100,7 @@ def variation_of(cells: Overlaps) -> Tensor:
 
 def accuracy_of(cells: Overlaps) -> Tensor:
     region = cells.region
-    table_of_region = cells.table._replace(number=region.max(cells.table.number))
+    table_of_region = Groups(region.max(cells.table.number), cells.table.bound)
     right = table_of_region.sum(region.max(cells.shared)).view(cells.shape)
     pixels = cells.total(cells.shared)
     return mean_over_truths(right / pixels, pixels > 0)

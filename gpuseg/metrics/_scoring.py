@@ -14,17 +14,27 @@ Scores = Tensor | list[Tensor]
 Measure = Callable[[Tensor, list[Tensor]], Tensor]  # labels and truths, each (B, *size) int64 -> (B,)
 
 
-def score_against(measure: Measure, labels: Tensors, truths: Sequence[Tensors], *, name: str = "labels") -> Scores:
+def score_against(
+    measure: Measure, labels: Tensors, truths: Sequence[Tensors], *, mask: Tensors | None = None, name: str = "labels"
+) -> Scores:
     """Check the arguments, and return the `measure` of each image. Errors call the first argument `name`."""
     if not truths:
         raise TypeError(f"at least one truth is needed after {name}")
     for index, truth in enumerate(truths):
-        check_alike("truth" if len(truths) == 1 else f"truths[{index}]", truth, name, labels)
+        _check_alike("truth" if len(truths) == 1 else f"truths[{index}]", truth, name, labels)
 
     def stage(chunk: Chunk) -> Tensor:
-        return measure(chunk.labels, [_rows_of(truth, chunk) for truth in truths])
+        return measure(masked_labels(chunk), [_rows_of(truth, chunk) for truth in truths])
 
-    return score_chunks(Batch(labels=labels), stage, bytes_per_pixel=32 + 64 * len(truths))
+    return score_chunks(Batch(labels=labels, mask=mask), stage, bytes_per_pixel=bytes_per_pixel(len(truths)))
+
+
+def bytes_per_pixel(annotations: int) -> int:
+    return 32 + 64 * annotations
+
+
+def masked_labels(chunk: Chunk) -> Tensor:
+    return chunk.labels if chunk.mask is None else chunk.labels.masked_fill(~chunk.mask, MASKED)
 
 
 def score_chunks(batch: Batch, stage: Callable[[Chunk], Tensor], **memory: int) -> Scores:
@@ -40,7 +50,7 @@ def mean_over_truths(scores: Tensor, scored: Tensor) -> Tensor:
     return scores.masked_fill(~scored, 0).sum(1) / scored.sum(1)
 
 
-def check_alike(name: str, value: object, lead_name: str, lead: object) -> None:
+def _check_alike(name: str, value: object, lead_name: str, lead: object) -> None:
     """Check that `value` holds integer maps of the same form, shape and device as `lead`."""
     if isinstance(lead, list | tuple):
         if not isinstance(value, list | tuple):
@@ -59,7 +69,7 @@ def _check_map(name: str, value: object, lead_name: str, lead: object) -> None:
     if isinstance(value, list | tuple):
         raise TypeError(
             f"{name} must be a tensor, as {lead_name} is, got a {type(value).__name__}; "
-            "where several annotations are taken, each is an argument of its own: *truths"
+            "pass several annotations as arguments of their own, with *truths"
         )
     tensor = inputs.check_integer_tensor(name, value)
     if tensor.shape != expected.shape:
