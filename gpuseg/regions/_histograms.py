@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_choice, check_flag, check_integer
 from gpuseg._core.precision import full_precision
@@ -90,14 +91,15 @@ def bin_pixels(chunk: Chunk, kind: str, bins: int) -> tuple[Tensor, Tensor | Non
     """Return the (B, C, *size) integer bin of each value, and its weight unless all weigh 1."""
     if kind == "integer":
         return _integer_bins(chunk, bins), None
+    pixels = scaled_pixels(chunk.images, chunk.mask, white=1, name="values")
     if kind == "color":
-        return chunk.pixels().mul_(bins).clamp_(0, bins - 1).int(), None
+        return pixels.mul_(bins).clamp_(0, bins - 1).int(), None
     if kind == "texture":
         low, high = TEXTURE_RANGE
         steps = torch.arange(1, bins, dtype=torch.float64, device=chunk.images.device) / bins
         responses = _filters.texture(_color.gray(chunk), chunk.mask)
         return torch.bucketize(responses, (low * (high / low) ** steps).float(), out_int32=True), None
-    dx, dy = (slope.double() for slope in _filters.derivatives(chunk.pixels(), chunk.mask)[:2])
+    dx, dy = (slope.double() for slope in _filters.derivatives(pixels, chunk.mask)[:2])
     # Bin k is centred on k / bins of a turn. The nudge keeps a direction on a bin's edge safe from rounding.
     turns = torch.atan2(dy, dx).mul_(bins / math.tau).add_(bins + 0.5 + 1e-9)
     return turns.int().remainder_(bins), dx.square_().add_(dy.square_()).sqrt_()

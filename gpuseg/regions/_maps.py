@@ -94,15 +94,16 @@ class Maps:
                 results[item] = record(*(table if self.single[item] else table[None] for table in trimmed))
         return [results[item] for item in range(len(results))]
 
-    def pixels(self, parts: Sequence[tuple[Sequence[int], Tensor]]) -> Tensor | list[Tensor]:
-        """Return each chunk's items and (B, ..., *size) result in the form that came in."""
+    def pixels(self, parts: Sequence[tuple[Sequence[int], Tensor]], *, resized: bool = False) -> Tensor | list[Tensor]:
+        """Return each chunk's items and (B, ..., *size) result in the form that came in, cropped unless `resized`."""
         if not self.is_list:
             result = _join([part for _, part in parts])
             return result[0] if self.single[0] else result
         results = {}
         for items, part in parts:
             for item, padded in zip(items, part, strict=True):
-                result = crop(padded, self.stacks[item].size).clone(memory_format=torch.contiguous_format)
+                own = padded if resized else crop(padded, self.stacks[item].size)
+                result = own.clone(memory_format=torch.contiguous_format)
                 results[item] = result if self.single[item] else result[None]
         return [results[item] for item in range(len(results))]
 

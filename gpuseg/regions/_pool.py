@@ -29,7 +29,8 @@ def pool(
         num_regions: R. By default, as many rows as the labels need.
 
     Returns:
-        (B, R, C), with label r in row r, and zero in rows without pixels. float64 stays; all else gives float32.
+        (B, R, C), zero in rows without pixels. float64 stays; all else gives float32. Label r has row r, except
+        in a map with huge or negative labels, whose r-th smallest has; `properties(labels).label` names each row.
 
     >>> pool(torch.tensor([[[1.0, 3.0, 8.0, 9.0]]]), torch.tensor([[0, 0, 1, -1]])).tolist()
     [[2.0], [8.0]]

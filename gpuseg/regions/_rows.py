@@ -1,7 +1,7 @@
 """Which row of a per-region table belongs to which label: the one rule that every region function shares.
 
-Row r is label r. Without `num_regions`, a map with a label below -1, or not below its number of pixels, is
-ranked instead: row r is its r-th smallest label. So a table never has more rows than its map has pixels, and
+Row r is label r. Without `num_regions`, a map with a label below -1, or with one that reaches both its number of
+pixels and 4,096, is ranked instead: row r is its r-th smallest label. So no table is sized by a huge label, and
 the choice depends on that map alone, which lets `paint` make it again.
 """
 
@@ -13,6 +13,8 @@ from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+
+SMALL_LABELS = 4096  # keep their rows even in a map of fewer pixels, such as one resized to a feature grid
 
 
 class Rows(NamedTuple):
@@ -37,6 +39,7 @@ def find_rows(chunk: Chunk, num_regions: int | None = None, table_rows: Tensor |
         return Rows(labels, torch.full_like(counts, num_regions), num_regions)
 
     limit = torch.full_like(low, math.prod(chunk.size)) if chunk.extent is None else chunk.extent.prod(1)
+    limit = limit.clamp(min=SMALL_LABELS)
     is_ranked = (low < MASKED) | (counts >= (limit if table_rows is None else limit.maximum(table_rows)))
     any_ranked, highest = torch.stack([is_ranked.sum(), counts.amax()]).tolist()
     if not any_ranked:
