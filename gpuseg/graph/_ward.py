@@ -1,7 +1,7 @@
 """Ward merging of a pixel grid down to a set number of regions, in few rounds.
 
 In a round every region picks the neighbour that it costs least to merge with. The picks form a forest, so each
-one that is taken leaves exactly one region fewer, and each image takes its cheapest, as many as its quota allows.
+one that is taken leaves exactly one region fewer, and each image takes from its cheapest, up to a quota.
 """
 
 from dataclasses import replace
@@ -14,15 +14,15 @@ from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList, Grid
 from gpuseg.ops import grid, keys, pointers
 
-FIRST_SHARE = 0.7
-SHARE = 0.4
-LAST = 0.1
+# A round's quota is these shares of an image's excess regions and of its target.
+EXCESS_SHARE, TARGET_SHARE = 0.6, 0.1
+RESOLUTION = 2**24  # whole units in an image's largest value
 
 
 class Regions(NamedTuple):
     """Regions in order of image. Those of size 0 stand for masked pixels."""
 
-    sums: Tensor  # (D, n) int64: in integers they come out the same in any order
+    sums: Tensor  # (D, n) int64, which add up to the same in any order
     size: Tensor  # (n,) int32
     image: Tensor  # (n,) int32
 
@@ -32,27 +32,20 @@ def merge_down_to(target: int, pixels: Grid, vectors: Tensor, inside: Tensor) ->
 
     The first round goes by the grid's own weights. Returns each pixel's int32 region, and a bound on those.
     """
-    batch, dims, count = vectors.shape
-    largest = vectors.flatten(1).abs().amax(1).clamp_(min=1e-20)
-    sums = (vectors * (2**24 / largest)[:, None, None]).movedim(1, 0).to(torch.int64, memory_format=torch.contiguous_format).view(dims, -1)
-    image = torch.arange(batch, dtype=torch.int32, device=inside.device)[:, None].expand(batch, count).flatten()
-    regions, remaining = Regions(sums, inside.flatten().int(), image), inside.sum(1)
-
     graph: EdgeList | Grid = pixels
-    hosts = []
+    regions, remaining, hosts = _single_pixels(vectors, inside), inside.sum(1), []
     while True:
-        best = graph.lightest(None, graph.num_nodes)
-        parent, _ = graph.picks(best, None)
         excess = (remaining - target).clamp_(min=0)
-        share = SHARE if hosts else FIRST_SHARE
-        quota = torch.minimum((excess * share + LAST * target).ceil_().long(), excess)
-        parent, taken = _take_cheapest(parent, best, regions.image, quota)
-        remaining = remaining - taken
-        host, regions = _merge(parent, regions)
+        quota = (excess.double() * EXCESS_SHARE + target * TARGET_SHARE).ceil_().long().minimum(excess)
+        host, regions = _merge(_take_picks(graph, regions, quota), regions)
         hosts.append(host)
-        if not ((remaining > target) & (taken > 0)).any():
+        before = remaining
+        remaining = torch.zeros_like(before).scatter_add_(0, regions.image, regions.size.sign().long())
+        if not ((remaining > target) & (remaining < before)).any():
             break
         graph = _by_ward_cost(graph.contract(host, len(regions.size)), regions)
+        if not graph.num_edges:
+            break
 
     region = hosts.pop()
     for host in reversed(hosts):
@@ -60,20 +53,33 @@ def merge_down_to(target: int, pixels: Grid, vectors: Tensor, inside: Tensor) ->
     return region, len(regions.size)
 
 
-def _take_cheapest(parent: Tensor, best: Tensor, image: Tensor, quota: Tensor) -> tuple[Tensor, Tensor]:
-    """Keep each image's (B,) `quota` of cheapest picks. Return the forest of those, and how many each has."""
+def _single_pixels(vectors: Tensor, inside: Tensor) -> Regions:
+    largest = vectors.flatten(1).abs().amax(1).clamp_(min=1e-20)
+    units = (vectors * (RESOLUTION / largest)[:, None, None]).movedim(1, 0)
+    sums = units.to(torch.int64, memory_format=torch.contiguous_format).flatten(1)
+    image = torch.arange(len(inside), dtype=torch.int32, device=inside.device)[:, None].expand_as(inside)
+    return Regions(sums, inside.flatten().int(), image.flatten())
+
+
+def _take_picks(graph: EdgeList | Grid, regions: Regions, quota: Tensor) -> Tensor:
+    """Return the forest of those picks that are among the (B,) `quota` cheapest of their image, and are safe."""
+    best = graph.lightest(None, graph.num_nodes)
+    parent, _ = graph.picks(best, None)
     node = torch.arange(len(parent), dtype=torch.int32, device=parent.device)
-    rank_key = ((best >> 32) * (parent != node)).add_(image, alpha=2**32)
-    ordered, order = rank_key.sort(stable=True)
-    images = torch.arange(len(quota), device=quota.device) << 32
-    start, end = torch.searchsorted(ordered, images - 2**31), torch.searchsorted(ordered, images)
-    taken = torch.minimum(quota, end - start)
-    is_taken = node < (start + taken).index_select(0, image.index_select(0, order))
-    is_taken = torch.empty_like(is_taken).scatter_(0, order, is_taken)
-    return torch.where(is_taken, parent, node), taken
+
+    # Each image's picks sort from -2³¹ up, by cost, and its roots come after them at 0.
+    ranked, order = ((best >> 32) * (parent != node)).add_(regions.image, alpha=2**32).sort(stable=True)
+    first = torch.searchsorted(ranked, (torch.arange(len(quota), device=quota.device) << 32) - 2**31)
+    is_cheap = node < (first + quota).index_select(0, regions.image.index_select(0, order))
+    is_cheap = torch.empty_like(is_cheap).scatter_(0, order, is_cheap)
+
+    # A region that followed a smaller one would land wherever that goes, at a cost that nobody has weighed.
+    is_safe = (regions.size <= regions.size.index_select(0, parent)).logical_or_(best == best.index_select(0, parent))
+    return torch.where(is_cheap.logical_and_(is_safe), parent, node)
 
 
 def _merge(parent: Tensor, regions: Regions) -> tuple[Tensor, Regions]:
+    """Return each region's tree, numbered from 1 with 0 for masked pixels, and the trees as regions."""
     node = torch.arange(len(parent), dtype=torch.int32, device=parent.device)
     number, rows = number_kept((parent == node).logical_and_(regions.size))
     host = number.index_select(0, pointers.roots(parent, len(parent)))
@@ -84,10 +90,12 @@ def _merge(parent: Tensor, regions: Regions) -> tuple[Tensor, Regions]:
 
 
 def _by_ward_cost(graph: EdgeList, regions: Regions) -> EdgeList:
+    """Weigh each edge by |mean a - mean b|² / (1/|a| + 1/|b|), the squared error that its merge would add."""
+    # Thinning by position keeps the first of parallel edges, so ties break alike in any batch.
     graph = replace(graph, key=torch.arange(graph.num_edges, device=graph.key.device).add_(keys.LIGHTEST)).thinned()
-    share = regions.size.float().reciprocal_()
-    means = regions.sums.float().mul_(share)
+    inverse_size = regions.size.float().reciprocal_()
+    means = regions.sums.float().mul_(inverse_size)
     u, v = (end.long().expand(len(means), -1) for end in (graph.u, graph.v))
-    cost = grid._squared_norm(means.gather(1, u).sub_(means.gather(1, v)))
-    cost /= share.index_select(0, graph.u).add_(share.index_select(0, graph.v))
+    cost = grid.squared_norm_(means.gather(1, u).sub_(means.gather(1, v)))
+    cost /= inverse_size.index_select(0, graph.u).add_(inverse_size.index_select(0, graph.v))
     return replace(graph, key=keys.pack(cost))

@@ -31,7 +31,7 @@ def steps_of(offsets: Offsets, size: tuple[int, ...]) -> tuple[int, ...]:
     )
 
 
-def _squared_norm(vectors: Tensor) -> Tensor:
+def squared_norm_(vectors: Tensor) -> Tensor:
     """Sum the squares of (C, N) vectors over C, in place and in the order that `LANES` states."""
     lanes, *others = vectors.mul_(vectors).split(LANES)
     for other in others:
@@ -53,7 +53,7 @@ def unit_vectors(pixels: Tensor) -> Tensor:
     largest = vectors.abs().amax(0)
     is_zero = largest == 0
     scaled = torch.cat([vectors / largest.masked_fill_(is_zero, 1), is_zero[None].float()])  # no underflow
-    return (scaled / _rounded_sqrt(_squared_norm(scaled.clone()))).movedim(0, 1).contiguous()
+    return (scaled / _rounded_sqrt(squared_norm_(scaled.clone()))).movedim(0, 1).contiguous()
 
 
 @has_kernel
@@ -74,7 +74,7 @@ def edge_keys(pixels: Tensor, mask: Tensor | None, offsets: Offsets, cosine: boo
             key.fill_(NO_EDGE)
         else:
             torch.sub(vectors[:, :-step], vectors[:, step:], out=differences[:, :-step])
-            square = _squared_norm(differences)
+            square = squared_norm_(differences)
             key.copy_((square.mul_(127.5) if cosine else _rounded_sqrt(square)).view(torch.int32))
             torch.add(position, key, alpha=2**32, out=key)
             if inside is not None:

@@ -66,32 +66,31 @@ def superpixel_labels(
     size, device = chunk.size, chunk.images.device
     if not chunk.items:
         return torch.empty(0, *size, dtype=torch.int64, device=device)
-    n_segments = min(n_segments, MAX_PIXELS)
     inside = torch.ones(len(chunk.items), *size, dtype=torch.bool, device=device) if chunk.mask is None else chunk.mask
+    n_segments, steps = min(n_segments, MAX_PIXELS), spacing or [1.0] * len(size)
     colors = appearance(chunk)
     if colors.shape[1] in (1, 3):
         colors[:, 0] *= LIGHTNESS
     axes = torch.meshgrid(*(torch.arange(length, device=device) for length in size), indexing="ij")
-    steps = [1.0] * len(size) if spacing is None else spacing
-    place = torch.stack([axis.float() * step for axis, step in zip(axes, steps, strict=True)])
-    width = (inside.flatten(1).sum(1).clamp_(min=1).double() * (math.prod(steps) / n_segments)) ** (1 / len(size))
-    per_step = (compactness / 100 / width).float().view(-1, 1, *[1] * len(size))
 
+    # Between single pixels the position adds the same to every cost, so a hash of it takes its place.
     offsets = OFFSETS[len(size)][2 * len(size)]
-    jittered = torch.cat([colors, (_noise(axes) * JITTER).expand(len(colors), 1, *size)], dim=1)
+    jittered = torch.cat([colors, (_hashed(axes) * JITTER).expand(len(colors), 1, *size)], dim=1)
     pixels = Grid(grid.edge_keys(jittered, chunk.mask, offsets, False), grid.steps_of(offsets, size))
-    vectors = torch.cat([colors, place * per_step * inside[:, None]], dim=1).flatten(2)
-    region, count = merge_down_to(n_segments, pixels, vectors, inside.flatten(1))
-    return _numbered(region, count, inside.flatten(1)).view(inside.shape)
+
+    inside = inside.flatten(1)
+    places = torch.stack([axis.flatten().float() * (step / min(steps)) for axis, step in zip(axes, steps, strict=True)])
+    volume = inside.sum(1).clamp_(min=1).double() * math.prod(step / min(steps) for step in steps)
+    per_step = (compactness / 100 * (volume / n_segments) ** (-1 / len(size))).float()  # (B,)
+    vectors = torch.cat([colors.flatten(2), places * (inside * per_step[:, None])[:, None]], dim=1)
+    region, count = merge_down_to(n_segments, pixels, vectors, inside)
+    return number_by_first(region.view_as(inside), count, inside).view(-1, *size)
 
 
-def _numbered(region: Tensor, count: int, inside: Tensor) -> Tensor:
-    return number_by_first(region.view(inside.shape), count, inside)
-
-
-def _noise(axes: Sequence[Tensor]) -> Tensor:
+def _hashed(axes: Sequence[Tensor]) -> Tensor:
     """Hash the pixels' coordinates to 0..1. Without it, every pixel of a flat area would pick the same way."""
-    code = sum(axis * factor for axis, factor in zip(axes, (0x2C1B3C6D, 0x297A2D39, 0x1B873593), strict=False))
-    code = code & (2**31 - 1)
-    code = (code ^ (code >> 15)) * 0x45D9F3B >> 16
+    code = torch.zeros_like(axes[0])
+    for axis in axes:
+        code = (code + axis).mul_(0x2C1B3C6D).bitwise_and_(2**31 - 1)
+        code = (code ^ (code >> 15)).mul_(0x45D9F3B).bitwise_right_shift_(16).bitwise_and_(2**31 - 1)
     return (code & 0xFFFF).float() * 2**-16
