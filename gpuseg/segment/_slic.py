@@ -1,5 +1,6 @@
 """SLIC superpixels of images and volumes."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -19,6 +20,7 @@ from gpuseg.segment._slic_grid import Grid, fit_grid, list_cells
 from gpuseg.segment._slic_regions import connect
 
 WHITE = 100  # in the units of compactness, which are those of CIELAB
+LARGEST_ANISOTROPY = 10**6
 
 
 @full_precision
@@ -59,8 +61,7 @@ def slic(
     compactness = check_number("compactness", compactness, minimum=1e-6, maximum=1e18)
     max_iter = check_integer("max_iter", max_iter, minimum=1)
     sigmas = Weighting.checked(batch, sigma, None, "euclidean", spacing).sigmas
-    steps = check_spacing(spacing, batch.spatial_dims)
-    steps = [step / min(steps) for step in steps]
+    steps = _relative_spacing(spacing, batch.spatial_dims)
 
     def segment(chunk: Chunk) -> Tensor:
         shape = (len(chunk.items), *chunk.size)
@@ -75,7 +76,23 @@ def slic(
         clusters = cluster_pixels(features, list_cells(grid, chunk.mask, n_segments), max_iter)
         return connect(clusters.view(shape), features, n_segments, is_masked=chunk.mask is not None)
 
-    return batch.map(segment, bytes_per_pixel=60 * batch.spatial_dims, bytes_per_value=32)
+    bytes_per_pixel, bytes_per_value = _working_bytes(images, batch.spatial_dims, n_segments)
+    return batch.map(segment, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
+
+
+def _relative_spacing(spacing: Sequence[float] | None, dims: int) -> list[float]:
+    steps = check_spacing(spacing, dims)
+    if max(steps) > LARGEST_ANISOTROPY * min(steps):
+        raise ValueError(f"spacing must differ by at most {LARGEST_ANISOTROPY:,} times between axes, got {steps}")
+    return [step / min(steps) for step in steps]
+
+
+def _working_bytes(images: Tensors, dims: int, n_segments: int) -> tuple[int, int]:
+    """Estimate the memory for a pixel and for each of its channels. Cells add to it when they are small."""
+    items = [images] if isinstance(images, Tensor) else images
+    fewest_pixels = min((math.prod(item.shape[-dims:]) for item in items), default=1)
+    cells_per_pixel = min(n_segments / fewest_pixels, 1)
+    return int(60 * dims + 40 * 3**dims * cells_per_pixel), int(32 + 64 * cells_per_pixel)
 
 
 def _whole_features(colors: Tensor, grid: Grid, pixel_sides: Tensor) -> Tensor:

@@ -11,17 +11,27 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.memory import chunk_bytes
-from gpuseg.segment._slic_grid import Cells
+from gpuseg.segment._slic_grid import GOLDEN, Cells
 
 CHOICES = 32  # a score's remainder by this is its candidate, of up to 27; the lowest wins a tie
 NO_SEED = 2.0**52  # the score of a cell without a centre, above any other
 WIDEST_TILE = 256
+SAMPLES_PER_CELL = 24  # centres are fitted to a sample of the pixels, but to no fewer than this
+LONGEST_STRIDE = 8
 
 
 class _Tiles(NamedTuple):
     values: Tensor  # (T, F + 1, width) float64: each pixel's features and a one; zeros in the padding
-    cell: Tensor  # (T,) int64
+    candidates: Tensor  # (T, K) int64 cells, the tile's own first
     pixel: Tensor  # (T * width,) int64; the number of pixels in the padding
+
+    def blocks(self) -> list[tuple[Tensor, Tensor]]:
+        """Split values and candidates into runs that are scored at once: on the CPU, within a core's cache."""
+        _, depth, width = self.values.shape
+        tile_bytes = 8 * self.candidates.shape[1] * (width + 3 * depth)
+        block_bytes = chunk_bytes(self.values.device) // (4 if self.values.is_cuda else 64)
+        step = max(block_bytes, 2**18, tile_bytes) // tile_bytes
+        return list(zip(self.values.split(step), self.candidates.split(step), strict=True))
 
 
 def largest_feature(count: int) -> int:
@@ -31,54 +41,60 @@ def largest_feature(count: int) -> int:
 
 def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
     """Return the (N,) int32 cell whose centre each pixel ends with, from (F, N) int32 features; -1 if in no cell."""
-    tiles = _lay_out(features, cells)
-    _, depth, width = tiles.values.shape
-    candidates = cells.neighbours.index_select(0, tiles.cell)  # (T, K)
-    step = _tiles_per_block(candidates.shape[1] * (width + 3 * depth) * 8, features.device)
-    blocks = list(zip(tiles.values.split(step), candidates.long().split(step), strict=True))
-
+    by_cell = cells.of_pixel.argsort(stable=True)
     is_idle = torch.cat([~cells.has_seed, cells.has_seed.new_ones(1)])[:, None]
-    sums = tiles.cell.new_zeros(len(is_idle), depth).index_add_(0, tiles.cell, tiles.values.sum(2).long())
+    stride = (cells.typical_area // SAMPLES_PER_CELL).clamp_(1, LONGEST_STRIDE)
+    centers = _fit_centers(_lay_out(features, cells, by_cell, stride), is_idle, max_iter - 1)
+
+    tiles, forms = _lay_out(features, cells, by_cell, None), _linear_forms(centers, is_idle)
+    chosen = torch.cat([_choose(_scores(forms, near, values), near) for values, near in tiles.blocks()])
+    # The padding lands in one spare entry, where a maximum is the same in any order.
+    labels = chosen.new_full((len(by_cell) + 1,), -1)
+    return labels.scatter_reduce_(0, tiles.pixel, chosen.flatten(), "amax")[:-1]
+
+
+def _fit_centers(tiles: _Tiles, is_idle: Tensor, updates: int) -> Tensor:
+    """Return (M + 1, F) centres, which start as the means of their cells. One that loses all its pixels stays put."""
+    cell, blocks = tiles.candidates[:, 0], tiles.blocks()
+    sums = cell.new_zeros(len(is_idle), tiles.values.shape[1]).index_add_(0, cell, tiles.values.sum(2).long())
     centers = _means(sums)
-    for _ in range(max_iter - 1):
+    for _ in range(updates):
         forms = _linear_forms(centers, is_idle)
         sums.zero_()
         for values, near in blocks:
             sums.index_add_(0, near.flatten(), _sum_members(_scores(forms, near, values), values))
         centers = _means(sums).where(sums[:, -1:] > 0, centers)
-
-    forms = _linear_forms(centers, is_idle)
-    chosen = torch.cat([_choose(_scores(forms, near, values), near) for values, near in blocks])
-    # The padding lands in one spare entry, where a maximum is the same in any order.
-    labels = chosen.new_full((features.shape[1] + 1,), -1)
-    return labels.scatter_reduce_(0, tiles.pixel, chosen.flatten(), "amax")[:-1]
+    return centers
 
 
-def _lay_out(features: Tensor, cells: Cells) -> _Tiles:
+def _lay_out(features: Tensor, cells: Cells, by_cell: Tensor, stride: Tensor | None) -> _Tiles:
+    """Tile the pixels, which `by_cell` sorts; with an (M,) `stride`, one of every so many in each cell."""
     depth, pixels = features.shape
-    device, area = features.device, cells.area
-    # A quarter of a mean cell, so that filling up each cell's last tile adds about an eighth
-    mean_area = int(area.sum()) // len(area)
-    width = min(1 << (max(mean_area // 4, min(mean_area, 16)).bit_length() - 1), WIDEST_TILE)
-    needed = (area + (width - 1)) // width
+    taken = cells.area if stride is None else (cells.area // stride).clamp_(min=1)
+    width = _tile_width(int(taken.sum()) // len(taken))
+    needed = (taken + (width - 1)) // width
     cell = torch.repeat_interleave(needed)
-    ends = area.cumsum(0)
-    shift = ends - area - (needed.cumsum(0) - needed) * width  # from a cell's slots to its ranks among the pixels
-    rank = torch.arange(len(cell) * width, device=device).view(-1, width).add_(shift[cell, None])
-    is_padding = (rank >= ends[cell, None]).flatten()
-    pixel = cells.of_pixel.argsort(stable=True).index_select(0, rank.flatten().clamp_(max=pixels - 1))
+    first_slot, first_pixel = (needed.cumsum(0) - needed) * width, cells.area.cumsum(0) - cells.area
 
-    values = torch.empty(len(cell), depth + 1, width, dtype=torch.float64, device=device)
-    is_real = ~is_padding.view(-1, width)
+    rank = torch.arange(len(cell) * width, device=cell.device).view(-1, width).sub_(first_slot[cell, None])
+    is_real = rank < taken[cell, None]
+    if stride is not None:  # jittered, or a cell whose rows are a multiple of the stride would give whole columns
+        jitter = (rank * GOLDEN).bitwise_and_(2**16 - 1).mul_(stride.minimum(cells.area)[cell, None]) >> 16
+        rank.mul_(stride[cell, None]).add_(jitter)
+    pixel = by_cell.index_select(0, rank.add_(first_pixel[cell, None]).clamp_(max=pixels - 1).flatten())
+
+    values = torch.empty(len(cell), depth + 1, width, dtype=torch.float64, device=cell.device)
     values[:, :-1] = features.gather(1, pixel.expand(depth, -1)).view(depth, -1, width).mul_(is_real).transpose(0, 1)
     values[:, -1] = is_real
-    return _Tiles(values, cell, pixel.masked_fill_(is_padding, pixels))
+    return _Tiles(values, cells.neighbours.index_select(0, cell).long(), pixel.masked_fill_(~is_real.flatten(), pixels))
 
 
-def _tiles_per_block(tile_bytes: int, device: torch.device) -> int:
-    """Return how many tiles to score at once: on the CPU, as many as stay in a core's cache."""
-    block_bytes = chunk_bytes(device) // (4 if device.type == "cuda" else 64)
-    return max(block_bytes, 2**18, tile_bytes) // tile_bytes
+def _tile_width(mean_area: int) -> int:
+    """Return a multiple of the vector length that holds a small cell whole, and a large one in a few tiles."""
+    if mean_area < 8:
+        return mean_area
+    tiles = -(-mean_area // WIDEST_TILE)
+    return -(-mean_area * 9 // (64 * tiles)) * 8  # with an eighth to spare, as cells differ
 
 
 def _means(sums: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ class Cells(NamedTuple):
 
     of_pixel: Tensor  # (B * N,) int32
     area: Tensor  # (M,) int64
+    typical_area: Tensor  # (M,) int64, of the cells of the same item
     neighbours: Tensor  # (M, 3^dims) int32, the cell itself first
     has_seed: Tensor  # (M,) bool
 
@@ -94,7 +95,9 @@ def list_cells(grid: Grid, mask: Tensor | None, n_segments: int) -> Cells:
 
     around, on_grid = _places_around(place, grid.cuts[item])
     neighbours = number.take(around.add_(item[:, None] * room).mul_(on_grid)).masked_fill_(~on_grid, count)
-    return Cells(of_pixel.flatten(), area[item, place], neighbours, _choose_seeds(area, n_segments)[item, place])
+    typical = area.square().sum(1) // area.sum(1).clamp_(min=1)  # the mean over pixels, which slivers hardly move
+    has_seed = _choose_seeds(area, typical[:, None], n_segments)
+    return Cells(of_pixel.flatten(), area[item, place], typical[item], neighbours, has_seed[item, place])
 
 
 def _bounding_box(shape: Sequence[int], mask: Tensor | None, device: torch.device) -> Grid:
@@ -125,9 +128,8 @@ def _count_cells(grid: Grid, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     return area.count_nonzero(1), area.sum(1).square_() / area.square_().sum(1).double()
 
 
-def _choose_seeds(area: Tensor, n_segments: int) -> Tensor:
+def _choose_seeds(area: Tensor, typical: Tensor, n_segments: int) -> Tensor:
     """Mark `n_segments` cells in each row of `area`. Slivers go without first, and then cells far apart."""
-    typical = area.square().sum(1, keepdim=True) // area.sum(1, keepdim=True).clamp_(min=1)
     fullness = area.minimum(typical.double().mul_(FULL_ENOUGH).ceil_().long())
     lot = torch.arange(area.shape[1], device=area.device).mul_(GOLDEN).remainder_(2**16)
     order = (fullness * 2**16 + lot).argsort(dim=1, descending=True, stable=True)
