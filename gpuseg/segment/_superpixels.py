@@ -55,7 +55,7 @@ def superpixels(
     compactness = check_number("compactness", compactness, maximum=1e6)
     steps = check_spacing(spacing, batch.spatial_dims)
     return batch.map(
-        lambda chunk: superpixel_labels(chunk, n_segments, compactness, steps), bytes_per_pixel=170, bytes_per_value=24
+        lambda chunk: superpixel_labels(chunk, n_segments, compactness, steps), bytes_per_pixel=160, bytes_per_value=24
     )
 
 

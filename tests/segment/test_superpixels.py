@@ -57,17 +57,20 @@ def test_no_region_crosses_a_clear_edge(shape):
     assert metrics.achievable_accuracy(superpixels(image, 40), truth[:, 0].long()) == 1
 
 
-def test_explains_as_much_as_sequential_ward():
+@pytest.mark.parametrize("compactness", [0, 4, 100])
+def test_squared_error_is_near_that_of_sequential_ward(compactness):
     cluster = pytest.importorskip("sklearn.cluster")
     grid_to_graph = pytest.importorskip("sklearn.feature_extraction.image").grid_to_graph
     image = datasets.resized(datasets.photographs(1), (60, 90))[0]
-    stack = features.stack(image, ("lab",))[[0, 1, 2, 2]] * torch.tensor([0.5, 1, 1, 0])[:, None, None]
-    ward = cluster.AgglomerativeClustering(50, connectivity=grid_to_graph(60, 90)).fit(stack.flatten(1).T)
+    colors = features.stack(image, ("lab",)) * torch.tensor([50, 100, 100])[:, None, None]
+    places = torch.stack(torch.meshgrid(torch.arange(60.0), torch.arange(90.0), indexing="ij"))
+    vectors = torch.cat([colors, places * compactness / (60 * 90 / 50) ** 0.5])
+    ward = cluster.AgglomerativeClustering(50, connectivity=grid_to_graph(60, 90)).fit(vectors.flatten(1).T)
 
     def error(labels):
-        return (stack - regions.paint(regions.pool(stack, labels), labels)).square().sum()
+        return (vectors - regions.paint(regions.pool(vectors, labels), labels)).square().sum()
 
-    assert error(superpixels(stack, 50, compactness=0)) < 1.2 * error(torch.from_numpy(ward.labels_).view(60, 90))
+    assert error(superpixels(image, 50, compactness)) < 1.2 * error(torch.from_numpy(ward.labels_).view(60, 90))
 
 
 def test_a_flat_image_gets_compact_regions_in_space():
@@ -80,18 +83,6 @@ def test_a_flat_image_gets_compact_regions_in_space():
     assert mean_extents(labels).max() < 1.6 * 20
     width, height = mean_extents(superpixels(torch.zeros(120, 120), 36, spacing=(4, 1)))
     assert width > 2.5 * height
-
-
-def test_compactness_draws_regions_towards_squares():
-    image = datasets.photographs(1)[0, :, :100, :150]
-    places = torch.stack(torch.meshgrid(torch.arange(100.0), torch.arange(150.0), indexing="ij"))
-
-    def spread(compactness):
-        labels = superpixels(image, 40, compactness)
-        return (places - regions.paint(regions.pool(places, labels), labels)).square().sum(0).mean()
-
-    of_squares = 100 * 150 / 40 / 6
-    assert spread(100) < 1.25 * of_squares < 2 * of_squares < spread(1)
 
 
 def test_rounds_stay_few_on_smooth_and_speckled_images():
