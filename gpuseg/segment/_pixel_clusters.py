@@ -13,8 +13,12 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_flag
+from gpuseg._core.points import check_points
 from gpuseg._core.precision import full_precision
+from gpuseg.features._moments import mean_of, shares_of, variances_of
 from gpuseg.regions._parts import connected_parts
+
+LEAST_SPREAD = 0.05  # 50 times the narrowest Gaussian that a mixture can hold
 
 
 @full_precision
@@ -64,13 +68,27 @@ def gaussian_mixture(
     """Label each image's pixels with their likeliest component from `cluster.gaussian_mixture`.
 
     The options are that function's; `images`, `connected`, `mask` and the result are as for `kmeans`.
+    In a faint image, such as a 12-bit scan stored in 16, the floor on variances shrinks with the image's own.
 
     >>> gaussian_mixture(torch.tensor([[0.9, 0.1, 0.2, 1.0]]), 2)
     tensor([[0, 1, 1, 0]])
     """
     options: dict[str, Any] = {"covariance": covariance, "max_iter": max_iter, "tol": tol, "seed": seed}
-    fit = partial(cluster.gaussian_mixture, n_components=n_components, **options)
+
+    def fit(pixels: Tensor, valid: Tensor | None) -> cluster.Mixture:
+        return cluster.gaussian_mixture(_magnified(pixels, valid), n_components, valid=valid, **options)
+
     return _cluster_pixels(images, mask, fit, connected)
+
+
+def _magnified(pixels: Tensor, valid: Tensor | None) -> Tensor:
+    """Stretch those items of (B, N, C) pixels whose every channel has a standard deviation under `LEAST_SPREAD`."""
+    points = check_points(pixels, valid=valid)
+    shares = shares_of(points)
+    mean = mean_of(points.values, shares)
+    spread = variances_of(points.values, shares, mean).amax(1).sqrt_().float()[:, None, None]
+    stretched = (points.values - mean[:, None].float()).div_(spread).mul_(LEAST_SPREAD)
+    return torch.where((spread > 0) & (spread < LEAST_SPREAD), stretched, points.values)
 
 
 def _cluster_pixels(

@@ -49,3 +49,12 @@ def test_cosine_ignores_brightness():
     image, colour = stripes()
     shaded = image * torch.logspace(-2, 0, 20)[:, None]
     assert segment.kmeans(shaded, 3, metric="cosine").equal(colour)
+
+
+@both_methods
+def test_a_scan_that_uses_little_of_its_16_bits(method, device):
+    truth = (torch.arange(40) // 10).expand(40, 40)
+    scan = (1000 + 30 * truth + 2 * torch.randn(40, 40, generator=seeded(0))).int()
+    scan[0, 0], mask = 65535, torch.arange(1600).view(40, 40) > 0
+    labels = method(scan.to(torch.uint16).to(device), 4, mask=mask.to(device))
+    assert labels.cpu().equal(truth.masked_fill(~mask, -1))
