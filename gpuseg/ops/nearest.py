@@ -13,7 +13,7 @@ from gpuseg._core.precision import matmul
 from gpuseg.ops.sums import sum_by_group
 
 CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
-CUDA_BLOCK_BYTES = 2**29  # enough to hide the cost of a launch
+CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
 SHORTEST_BLOCK = 256  # points; below this a matrix product idles
 WIDE = 16  # features from which a point is best kept as one row in memory
 
@@ -89,8 +89,8 @@ def sum_columns(columns: Tensor, labels: Tensor, count: int) -> Tensor:
 
 def sum_by_product(columns: Tensor, labels: Tensor, count: int) -> Tensor:
     """Sum columns by label without atomics or a sort, as a product with the (B, count, n) memberships."""
-    members = labels[:, None] == torch.arange(count, device=labels.device)[:, None]
-    return members.to(columns.dtype) @ columns.mT
+    members = columns.new_empty(len(columns), count, columns.shape[2])
+    return torch.eq(labels[:, None], torch.arange(count, device=labels.device)[:, None], out=members) @ columns.mT
 
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:
