@@ -19,6 +19,11 @@ def shapes(channels, noise):
     return levels[:, truth] + noise * torch.randn(channels, 60, 80, generator=seeded(0)), truth
 
 
+def near_an_edge(truth, reach):
+    highest, lowest = (sign * max_pool2d(sign * truth[None].float(), 2 * reach + 1, 1, reach)[0] for sign in (1, -1))
+    return highest != lowest
+
+
 def modes_from_all_pairs(colors, mask, lattice, tolerance, steps):
     position = torch.cartesian_prod(*map(torch.arange, mask.shape)) * torch.tensor(lattice.pitch)
     seeds = points = torch.cat([position, colors.flatten(1).T], 1)[mask.flatten()]
@@ -56,8 +61,7 @@ def test_defaults_recover_noisy_shapes(channels, noise, device):
     labels = mean_shift(image.to(device)).cpu()
     assert labels.max() == 4
     # Noise can give a pixel on an edge the colour of the other side. Every other pixel must be right.
-    on_edge = max_pool2d(truth[None].float(), 3, 1, 1) != -max_pool2d(-truth[None].float(), 3, 1, 1)
-    is_wrong = labels != renumber(truth[None])
+    on_edge, is_wrong = near_an_edge(truth, 1), labels != renumber(truth[None])[0]
     assert not is_wrong[~on_edge].any()
     assert is_wrong[on_edge].float().mean() < 0.02
 
@@ -67,7 +71,9 @@ def test_noise_wider_than_the_bandwidth_still_leaves_the_shapes():
     image, truth = shapes(3, 0.08)
     labels = mean_shift(image)
     assert labels.max() == 4
-    assert (labels != renumber(truth[None])[0]).float().mean() < 0.005
+    is_wrong = labels != renumber(truth[None])[0]
+    assert is_wrong.float().mean() < 0.005
+    assert not is_wrong[~near_an_edge(truth, 3)].any()
 
 
 def test_grey_is_treated_as_it_would_be_in_rgb():
