@@ -1,0 +1,97 @@
+"""Spectral clustering against scikit-learn, and normalized cuts of photographs against scikit-image."""
+
+import statistics
+import warnings
+from functools import partial
+
+import torch
+
+from benchmarks import data
+from benchmarks.counters import count
+from gpuseg import cluster, metrics, segment
+
+
+def blobs(size, width):
+    generator = torch.Generator().manual_seed(0)
+    centers = torch.randn(8, width, generator=generator) * (6 / width**0.5)
+    return centers[torch.arange(size) % 8] + torch.randn(size, width, generator=generator)
+
+
+def point_sets(bench):
+    if not bench.has("sklearn", "Point sets, scikit-learn"):
+        return
+    from sklearn.cluster import SpectralClustering
+    from sklearn.metrics import adjusted_rand_score
+
+    for size in (300,) if bench.quick else (500, 3000):
+        points = blobs(size, 64).double()
+        ours = partial(cluster.spectral, points.to(bench.device), 8, sigma=5)
+        theirs = partial(SpectralClustering(8, gamma=1 / 50, random_state=0).fit_predict, points.numpy())
+        bench.versus(f"{size:,} points of 64 features, Gaussian, scikit-learn", ours, theirs, repeats=1)
+    bench.row("Adjusted Rand index with its labels", adjusted_rand_score(theirs(), ours().labels.cpu()), at_least=0.98)
+
+    ours = partial(cluster.spectral, points.to(bench.device), 8, affinity="nearest_neighbors")
+    peer = SpectralClustering(8, affinity="nearest_neighbors", n_neighbors=11, random_state=0)  # counts the point
+    bench.versus(f"{size:,} points, 10 neighbours, scikit-learn", ours, partial(peer.fit, points.numpy()), repeats=1)
+
+
+def cut_normalized(image):
+    """The recipe of scikit-image's gallery."""
+    from skimage import graph, segmentation
+
+    array = image.movedim(0, 2).numpy()
+    pieces = segmentation.slic(array, compactness=30, n_segments=400, start_label=1)
+    with warnings.catch_warnings(action="ignore"):
+        labels = graph.cut_normalized(pieces, graph.rag_mean_color(array, pieces, mode="similarity"), rng=0)
+    return torch.from_numpy(labels).long()
+
+
+def photographs(bench):
+    if not bench.has("skimage", case := "Photographs, scikit-image's SLIC and cut_normalized"):
+        return
+    chosen = slice(1, 2) if bench.quick else slice(1, None, 12)
+    crop = (..., slice(60), slice(80)) if bench.quick else ...
+    images = [image[crop] for image in data.originals()[chosen]]
+    on_device = [image.to(bench.device) for image in images]
+    bench.versus(case, partial(segment.normalized_cut, on_device[0]), partial(cut_normalized, images[0]), repeats=1)
+    if (truths := data.annotations()) is None:
+        return
+
+    def covering(results):
+        pairs = zip(results, truths[chosen], strict=True)
+        return statistics.mean(
+            metrics.covering(ours.cpu(), *(t[crop] for t in people)).item() for ours, people in pairs
+        )
+
+    theirs = covering(map(cut_normalized, images))
+    detail = f"{len(images)} photographs; the target is scikit-image's"
+    ours = covering(segment.normalized_cut(on_device))
+    bench.row("Covering at the defaults", ours, at_least=round(theirs, 3), detail=detail)
+
+
+def counts(bench):
+    points = torch.stack([blobs(400 + item, 16)[:400] for item in range(8)]).to(bench.device)
+    together, alone = (count(partial(cluster.spectral, batch, 8), bench.device) for batch in (points, points[0]))
+    detail = f"{together.operations:,} against {alone.operations:,}; {together.waits} host waits"
+    bench.row(
+        "Points: operations, 8 items over 1", together.operations / alone.operations, "x", at_most=2, detail=detail
+    )
+
+
+def run(bench):
+    bench.table("Spectral clustering and normalized cuts")
+    point_sets(bench)
+    photographs(bench)
+    counts(bench)
+
+
+def compare(bench):
+    """Yield each case's name, and whether the device gave the CPU's result."""
+    points = blobs(600, 64)
+    for affinity in ("gaussian", "nearest_neighbors", "cosine"):
+        expected, result = (cluster.spectral(on, 8, affinity=affinity) for on in (points, points.to(bench.device)))
+        close = result.eigenvalues.cpu().allclose(expected.eigenvalues, atol=1e-6)
+        yield f"Spectral clustering, {affinity}", close and result.labels.cpu().equal(expected.labels)
+    images = data.photographs(2)[..., :120, :160]
+    expected, result = (segment.normalized_cut(on).cpu() for on in (images, images.to(bench.device)))
+    yield "Normalized cut, photographs", bool((metrics.covering(result, expected) > 0.99).all())

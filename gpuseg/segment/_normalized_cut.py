@@ -1,0 +1,134 @@
+"""Normalized cuts of superpixels, or of a network's patch features."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import check_tensor
+from gpuseg._core.labels import renumber
+from gpuseg._core.parameters import check_flag, check_integer
+from gpuseg._core.precision import full_precision
+from gpuseg._core.seeds import check_seed
+from gpuseg.cluster._linkage import graph_merges
+from gpuseg.cluster._spectral import BYTES_PER_PAIR, group_rows, items_at_once, jittered
+from gpuseg.segment._cut_graphs import Superpixels, color_embedding, patch_embedding
+from gpuseg.segment._superpixels import superpixel_labels
+
+SUPERPIXELS, SUPERPIXELS_FOR_FEATURES, SUPERPIXELS_PER_SEGMENT = 400, 1000, 4
+N_INIT = 4
+
+
+@full_precision
+def normalized_cut(
+    images: Tensors,
+    n_segments: int = 8,
+    *,
+    features: Tensors | None = None,
+    n_superpixels: int | None = None,
+    connected: bool = True,
+    mask: Tensors | None = None,
+    seed: int = 0,
+) -> Tensor | list[Tensor]:
+    """Cut each image into regions so that the sum of cut(A, rest) / volume(A) is small (Shi and Malik, 2000).
+
+    The graph joins superpixels that are near, alike in colour and not parted by a strong edge. With `features` it
+    joins patches by cosine similarity instead, and the image only says where exactly the borders run.
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+        n_segments: exactly this many, but no more than there are pixels, and if `connected` no fewer than the
+            mask has connected parts.
+        features: (B, F, h, w), or (F, h, w) for one image, or a list of those: a grid that spans the whole image.
+        n_superpixels: the pieces that regions are made of; by default 400, with `features` 1,000, and at least
+            4 for each segment.
+        connected: each region is connected through pixel sides. If False, one may hold alike things that lie apart.
+        mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing, nor do patches wholly so.
+        seed: breaks ties, and decides the draws of k-means if not `connected`.
+
+    Returns:
+        int64 labels without the channel axis, numbered from 0 in each image in raster order.
+
+    >>> normalized_cut(torch.tensor([[0, 9, 200], [0, 190, 200]], dtype=torch.uint8), 2)
+    tensor([[0, 0, 1],
+            [0, 1, 1]])
+    """
+    batch = Batch(images=images, mask=mask)
+    n_segments = check_integer("n_segments", n_segments, minimum=1)
+    connected, seed = check_flag("connected", connected), check_seed(seed)
+    if n_superpixels is None:
+        usual = SUPERPIXELS if features is None else SUPERPIXELS_FOR_FEATURES
+        n_superpixels = max(usual, SUPERPIXELS_PER_SEGMENT * n_segments)
+    n_superpixels = check_integer("n_superpixels", n_superpixels, minimum=n_segments)
+    grids = None if features is None else _check_features(features, images, batch)
+
+    stacks = [images] if isinstance(images, Tensor) else images
+    pixels = [math.prod(stack.shape[-batch.spatial_dims :]) for stack in stacks]
+    nodes = min(n_superpixels, max(pixels, default=1))
+    _check_nodes(nodes, batch.device, "ask for fewer segments or superpixels")
+    if grids:
+        patches = max(math.prod(grid.shape[1:]) for grid in grids)
+        items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")
+        nodes = max(nodes, patches)
+
+    def segment(chunk: Chunk) -> Tensor:
+        if not chunk.items:
+            return torch.empty(0, *chunk.size, dtype=torch.int64, device=batch.device)
+        pieces = superpixel_labels(chunk, n_superpixels)
+        _check_nodes(int(pieces.max()) + 1, batch.device, "each part of the mask takes one, so remove its specks")
+        superpixels = Superpixels.of(pieces)
+        count = min(n_segments, superpixels.areas.shape[1])
+        if grids is None:
+            rows, shares = color_embedding(chunk, superpixels, count)
+        else:
+            rows, shares = patch_embedding([grids[item] for item in chunk.items], chunk, superpixels, count)
+        rows = torch.nn.functional.pad(rows, (0, count - rows.shape[2]))  # there may be fewer patches than that
+        if connected:
+            labels = _merge_neighbours(jittered(rows, shares, seed), shares, superpixels, count)
+        else:
+            labels = renumber(group_rows(rows, shares, count, N_INIT, seed))
+        return superpixels.paint(labels).view(pieces.shape)  # numbered by first superpixel, and so by first pixel
+
+    graph_bytes = 2 * BYTES_PER_PAIR * nodes**2 // max(pixels, default=1)
+    return batch.map(segment, bytes_per_pixel=170 + graph_bytes, bytes_per_value=32)
+
+
+def _merge_neighbours(rows: Tensor, shares: Tensor, superpixels: Superpixels, count: int) -> Tensor:
+    """Return (B, R) labels by Ward linkage along borders: the cost of k-means, for regions that stay connected."""
+    valid = superpixels.areas > 0
+    item, u, v = superpixels.along_borders().triu_().nonzero().int().unbind(1)
+    first = item * valid.shape[1]
+    mass = torch.where(valid, shares, 1).flatten()
+    merges = graph_merges("ward", first + u, first + v, rows.flatten(0, 1), mass, valid, tolerance=0)
+    return merges.dendrogram(valid).cut(count)
+
+
+def _check_nodes(count: int, device: torch.device, remedy: str) -> None:
+    items_at_once(f"a normalized cut of {count:,} superpixels", math.ceil(2**0.5 * max(count, 1)), device, remedy)
+
+
+def _check_features(features: object, images: Tensors, batch: Batch) -> list[Tensor]:
+    """Return one (F, *grid) tensor for each image."""
+    axes = batch.spatial_dims + 1
+    if isinstance(images, Tensor):
+        stacks = [check_tensor("features", features)]
+    elif isinstance(features, list | tuple):
+        stacks = [check_tensor(f"features[{item}]", grid) for item, grid in enumerate(features)]
+    else:
+        raise TypeError(f"features must be a list, as images is, got {type(features).__name__}")
+    batched = isinstance(images, Tensor) and images.ndim > axes
+    grids: list[Tensor] = []
+    for stack in stacks:
+        if stack.ndim not in ((axes + 1,) if batched else (axes, axes + 1)) or 0 in stack.shape[-axes:]:
+            shape = f"({'B, ' * batched}F, {', '.join('dhw'[1 - axes :])})"
+            raise ValueError(f"features must be {shape}, got {tuple(stack.shape)}; lay tokens out on their grid")
+        if stack.device != batch.device:
+            raise ValueError(f"features is on {stack.device} and images on {batch.device}; move one of them with .to()")
+        grids += stack.detach().unbind() if stack.ndim > axes else [stack.detach()]
+    if len(grids) != len(batch):
+        raise ValueError(f"features must hold one map for each of the {len(batch)} images, got {len(grids)}")
+    if len(widths := {len(grid) for grid in grids}) > 1:
+        raise ValueError(f"features must all have the same number of channels, got {sorted(widths)}")
+    return grids

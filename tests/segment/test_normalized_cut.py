@@ -1,0 +1,115 @@
+import pytest
+import torch
+from torch.nn.functional import interpolate, one_hot
+
+from benchmarks import data as datasets
+from gpuseg import metrics
+from gpuseg._core.labels import renumber
+from gpuseg.regions._parts import connected_parts
+from gpuseg.segment import normalized_cut
+from gpuseg.segment._cut_graphs import Superpixels
+from tests.samples import masks, scenes, seeded
+
+
+def shapes():
+    """A disc and a bar on a background."""
+    y, x = torch.meshgrid(torch.arange(48), torch.arange(64), indexing="ij")
+    return ((y - 20) ** 2 + (x - 18) ** 2 < 150) + 2 * ((x > 40) & (x < 55) & (y > 11))
+
+
+def test_borders_by_hand(device):
+    superpixels = Superpixels.of(torch.tensor([[[0, 0, 1], [2, 2, 1], [-1, 2, 2]]], device=device))
+    assert superpixels.areas.tolist() == [[2, 2, 4]]
+    assert superpixels.along_borders().tolist() == [[[0, 1, 2], [1, 0, 2], [2, 2, 0]]]
+
+
+@pytest.mark.parametrize("connected", [True, False])
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("channels", [1, 2, 3, 7])
+def test_finds_shapes(channels, noise, connected, device):
+    image = torch.tensor([0.5, 0.1, 0.9])[shapes()] + noise * torch.randn(channels, 48, 64, generator=seeded(0))
+    assert normalized_cut(image.to(device), 3, connected=connected).cpu().equal(shapes())
+
+
+def test_only_unconnected_regions_may_lie_apart(device):
+    image = (torch.arange(48, device=device) // 8 % 2 == 1).expand(40, -1)
+    assert normalized_cut(image, 2, connected=False).equal(image.long())
+    assert connected_parts(normalized_cut(image, 2)[None]).max() == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_exactly_n_connected_regions_in_raster_order(seed, device):
+    size = (6, 9, 10) if seed == 5 else (21, 26)
+    images, mask = scenes(2, 1 + seed, *size, seed=seed).to(device), masks(2, *size, seed=seed).to(device)
+    features = torch.randn(2, 6, *[3] * len(size), generator=seeded(seed)).to(device) if seed % 2 else None
+    labels = normalized_cut(images, 1 + 5 * seed, features=features, mask=mask, n_superpixels=60)
+    parts = connected_parts(mask.long() - 1).flatten(1).amax(1) + 1
+    assert labels.equal(connected_parts(labels))
+    assert (labels >= 0).equal(mask)
+    assert (labels.flatten(1).amax(1) + 1).equal(parts.clamp(min=1 + 5 * seed))
+    labels = normalized_cut(images, 1 + 5 * seed, features=features, mask=mask, n_superpixels=60, connected=False)
+    assert labels.equal(renumber(labels))
+    assert (labels.flatten(1).amax(1) == 5 * seed).all()
+
+
+@pytest.mark.parametrize("connected", [True, False])
+@pytest.mark.parametrize("features", [None, torch.zeros(4, 2, 2)], ids=["colour", "features"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (2, 3), (24, 24)], ids=str)
+def test_flat_and_tiny_images(size, features, connected, device):
+    image = torch.full(size, 0.3, device=device)
+    options = {"features": None if features is None else features.to(device), "connected": connected}
+    assert len(normalized_cut(image, **options).unique()) == min(8, image.numel())
+    assert (normalized_cut(image, mask=image > 1, **options) == -1).all()
+
+
+def test_a_flat_image_is_halved_across_its_length(device):
+    labels = normalized_cut(torch.zeros(20, 80, device=device), 2)
+    assert not labels[:, :25].any()
+    assert labels[:, 55:].all()
+
+
+def test_features_choose_the_regions_and_the_image_their_borders(device):
+    image = torch.tensor([0.5, 0.1, 0.9])[shapes()]
+    features = interpolate(one_hot((shapes() == 1).long()).movedim(2, 0)[None].float(), (8, 8), mode="area")[0]
+    labels = normalized_cut(image.to(device), 2, features=features.to(device), n_superpixels=40)
+    assert labels.cpu().equal((shapes() == 1).long())
+
+
+def test_what_is_masked_influences_nothing(device):
+    image, features = scenes(1, 3, 24, 32)[0].to(device) / 255, scenes(1, 8, 6, 8, seed=1)[0].to(device) / 255
+    mask = torch.ones(24, 32, dtype=torch.bool, device=device)
+    assert normalized_cut(image, mask=mask).equal(normalized_cut(image))
+    mask[:, :8] = False
+    expected = normalized_cut(image, mask=mask), normalized_cut(image, mask=mask, features=features)
+    image[..., :8] = features[..., :2] = torch.nan
+    assert normalized_cut(image, mask=mask).equal(expected[0])
+    assert normalized_cut(image, mask=mask, features=features).equal(expected[1])
+    with pytest.raises(ValueError, match="features must be finite"):
+        normalized_cut(image.nan_to_num(), features=features)
+
+
+def test_photographs_agree_with_people(data, device):
+    pytest.importorskip("scipy")
+    images, truths = datasets.originals()[1::10], datasets.annotations()[1::10]
+    results = normalized_cut([image[:, ::2, ::2].to(device) for image in images])
+    scores = [
+        metrics.covering(labels.cpu(), *(truth[::2, ::2] for truth in people))
+        for labels, people in zip(results, truths, strict=True)
+    ]
+    assert torch.stack(scores).mean() > 0.45
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_segments": 0}, "n_segments must be at least 1"),
+        ({"n_superpixels": 3}, "n_superpixels must be at least 8"),
+        ({"n_segments": 10**6}, "1,000,000 superpixels needs .* fewer segments"),
+        ({"features": torch.zeros(2, 16, 5)}, r"features must be \(B, F, h, w\)"),
+        ({"features": torch.zeros(3, 5, 4, 4)}, "each of the 2 images, got 3"),
+        ({"features": torch.zeros(2, 1, 1000, 1000)}, "1,000,000 patches needs .* coarser grid"),
+    ],
+)
+def test_refuses(options, message):
+    with pytest.raises(ValueError, match=message):
+        normalized_cut(torch.zeros(2, 1, 1000, 1000), **options)
