@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gpuseg import __version__
+from gpuseg.cli.evaluate import evaluate
 from gpuseg.cli.segment import segment
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(segment)
+app.command()(evaluate)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,99 @@
+"""`gpuseg evaluate`: from label files and truths to a table of scores."""
+
+import json
+import logging
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from gpuseg.cli.report import say
+from gpuseg.cli.segment import REFUSED, SOME_FAILED
+
+if TYPE_CHECKING:
+    from gpuseg.jobs._evaluation import EvaluateJob, Scored
+
+HEADINGS = {
+    "covering": "Covering",
+    "probabilistic_rand_index": "PRI",
+    "variation_of_information": "VI",
+    "achievable_accuracy": "ASA",
+    "undersegmentation_error": "UE",
+    "boundary_recall": "Recall",
+    "boundary_precision": "Precision",
+}
+
+
+def evaluate(
+    labels: Annotated[str, typer.Argument(metavar="LABELS", help="A folder of label maps, or one of them.")],
+    truth: Annotated[
+        str, typer.Argument(metavar="TRUTH", help="A folder of BSDS .mat files or label images, or one of them.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    tolerance: Annotated[float, typer.Option(help="How far apart boundaries may lie and agree, in pixels.")] = 2,
+    ignore: Annotated[int | None, typer.Option(help="A value in the truth that is not scored, such as 255.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Score label maps against annotations: LABELS/a/cat.jpg.png against TRUTH/a/cat.mat or cat.png."""
+    from gpuseg.jobs._evaluation import EvaluateJob, overall
+
+    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
+        logging.getLogger(codec).setLevel(logging.CRITICAL)
+    try:
+        job = EvaluateJob(labels, truth, tolerance=tolerance, ignore=ignore, device=device)
+    except OSError as error:
+        say(f"error: cannot read {error.filename}: {error.strerror}")
+        raise typer.Exit(REFUSED) from None
+    except (ValueError, ImportError) as error:
+        say("error: " + re.sub(r"^(?=(tolerance|ignore|device) must )", "--", str(error)))
+        raise typer.Exit(REFUSED) from None
+
+    results, errors = _run(job)
+    if as_json:
+        settings = {"tolerance": tolerance, "ignore": ignore}
+        images = [_as_record(result) for result in results]
+        print(json.dumps(settings | {"images": images, "overall": overall(results), "errors": errors}, indent=2))
+    elif results:
+        _print_table(results, overall(results), len(errors))
+    if errors:
+        raise typer.Exit(SOME_FAILED)
+
+
+def _run(job: "EvaluateJob") -> tuple[list["Scored"], list[str]]:
+    from gpuseg.jobs._evaluation import Failure
+
+    results, errors = [], []
+    console = Console(stderr=True, soft_wrap=True)
+    for outcome in track(job, "", total=len(job), console=console, transient=True, disable=not sys.stderr.isatty()):
+        if isinstance(outcome, Failure):
+            errors.append(outcome.error)
+            say(f"error: {outcome.error}")
+        else:
+            results.append(outcome)
+    return results, errors
+
+
+def _as_record(result: "Scored") -> dict[str, object]:
+    return {
+        "name": result.pair.name,
+        "labels": str(result.pair.labels),
+        "truth": str(result.pair.truth),
+        "regions": result.regions,
+        "annotations": result.annotations,
+        **{name: score.value for name, score in result.scores.items()},
+    }
+
+
+def _print_table(results: list["Scored"], totals: dict[str, float], errors: int) -> None:
+    def row(cells: list[str], name: str) -> None:  # names come last, so that no length or script shifts a column
+        say(" ".join(f"{cell:>9}" for cell in cells) + "  " + name, sys.stdout)
+
+    row([*HEADINGS.values(), "Regions"], "Labels")
+    for result in results:
+        row([*(f"{result.scores[name].value:.5f}" for name in HEADINGS), str(result.regions)], result.pair.name)
+    regions = sum(result.regions for result in results) / len(results)
+    caption = f"Overall: {len(results):,} scored" + (f", {errors:,} error(s)" if errors else "")
+    row([*(f"{totals[name]:.5f}" for name in HEADINGS), f"{regions:.1f}"], caption)
