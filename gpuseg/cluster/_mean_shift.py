@@ -13,7 +13,8 @@ from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._bandwidth import QUANTILE, SAMPLES, check_bandwidth, estimate, estimate_bandwidth
 from gpuseg.cluster._density import Density
-from gpuseg.cluster._modes import Seeds, binned_seeds, climb, merge, point_seeds, ranking, take_rows
+from gpuseg.cluster._modes import Seeds, binned_seeds, climb, merge, point_seeds, ranking
+from gpuseg.ops.nearest import pick
 
 __all__ = ["MeanShift", "estimate_bandwidth", "mean_shift"]
 
@@ -103,5 +104,6 @@ def _ranked_modes(density: Density, seeds: Seeds, tolerance: Tensor, steps: int)
     if (is_lost := seeds.valid & ~is_found).any():
         more_modes, more_masses = climb(density, seeds.member - density.origin, is_lost, tolerance, steps)
         modes, masses = torch.where(is_lost[..., None], more_modes, modes), masses + more_masses
-    order = ranking(is_found.byte(), masses, *modes.unbind(2))
-    return take_rows(modes, order), seeds.valid.gather(1, order)
+    levels = (masses.view(torch.int64) + 2**19) >> 20  # to 32 bits, or rounding would order the equally dense
+    order = ranking(is_found.byte(), levels, *modes.unbind(2))
+    return pick(modes, order), seeds.valid.gather(1, order)

@@ -9,6 +9,7 @@ from torch import Tensor
 from gpuseg._core.points import Points
 from gpuseg._core.seeds import uniform_draws
 from gpuseg.cluster._density import Density, exact_distances, pairs_per_tile
+from gpuseg.ops.nearest import pick
 
 STEPS_PER_CHECK = 4  # a check waits for the device
 
@@ -28,14 +29,9 @@ def to_front(keep: Tensor) -> tuple[Tensor, Tensor]:
     return column[:, :most], is_kept[:, :most].bool()
 
 
-def take_rows(values: Tensor, index: Tensor) -> Tensor:
-    """Return the (B, M, D) rows of (B, N, D) values."""
-    return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
-
-
 def point_seeds(points: Points) -> Seeds:
     index, valid = to_front(points.weights > 0)
-    position = take_rows(points.values, index).double()
+    position = pick(points.values, index).double()
     return Seeds(position, position, valid)
 
 
@@ -52,7 +48,7 @@ def binned_seeds(points: Points, bandwidth: Tensor, min_bin_freq: int) -> Seeds:
     frequency = node.zero_().scatter_add_(1, run, counts.gather(1, order).long()).gather(1, run).mul_(starts_run)
     fullest = frequency.amax(1, keepdim=True)
     index, valid = to_front(frequency >= fullest.clamp(1, min_bin_freq))
-    member = take_rows(points.values, order.gather(1, index)).double()
+    member = pick(points.values, order.gather(1, index)).double()
     return Seeds(torch.where(fullest[..., None] > 1, (member / step).round_().mul_(step), member), member, valid)
 
 
@@ -82,7 +78,7 @@ def climb(density: Density, start: Tensor, valid: Tensor, tolerance: Tensor, ste
     for done in range(0, steps, STEPS_PER_CHECK):
         if not index.shape[1]:
             break
-        position, mass, moving = take_rows(modes, index), masses.gather(1, index)[..., None], moving[..., None]
+        position, mass, moving = pick(modes, index), masses.gather(1, index)[..., None], moving[..., None]
         for _ in range(min(STEPS_PER_CHECK, steps - done)):
             mean, weight = density.window_means(position)
             moves_on = torch.linalg.vector_norm(mean - position, dim=2, keepdim=True) > tolerance
@@ -120,9 +116,9 @@ def merge(modes: Tensor, valid: Tensor, bandwidth: Tensor) -> tuple[Tensor, Tens
             for part, is_left in zip(modes.split(run, 1), left.split(run, 1), strict=True):
                 is_left &= ~((exact_distances(part, block) <= radius) & kept[-1][:, None]).any(2)
             index, valid = to_front(left)
-            modes = take_rows(modes, index)
+            modes = pick(modes, index)
     index, valid = to_front(torch.cat(kept, 1))
-    return take_rows(torch.cat(blocks, 1), index), valid
+    return pick(torch.cat(blocks, 1), index), valid
 
 
 def _first_apart(modes: Tensor, valid: Tensor, radius: Tensor) -> Tensor:

@@ -264,3 +264,13 @@ def test_a_sampled_estimate_is_close_seeded_and_blind_to_padding():
 def test_bad_options_are_named(options, error, message):
     with pytest.raises(error, match=message):
         mean_shift(torch.zeros(2, 5, 3), **options)
+
+
+def test_equally_dense_modes_are_ordered_by_position_and_not_by_rounding(device):
+    points = 20 * torch.arange(12.0)[:, None] + torch.rand(12, 3, generator=seeded(0), dtype=torch.float64)
+    assert mean_shift(points.to(device), 0.7, kernel="gaussian").labels.tolist() == list(range(11, -1, -1))
+
+
+@pytest.mark.parametrize("bandwidth", [0.8, 1, 1.4])
+def test_bandwidths_that_miss_tetra_miss_it_as_scikit_learn_does(bandwidth, data, device):
+    assert_as_scikit_learn(torch.from_numpy(np.loadtxt(data / "points" / "fcps" / "tetra.data.gz")), bandwidth, device)
