@@ -17,9 +17,9 @@ SQUARED = ("centroid", "ward")  # methods whose updates are linear in squared di
 FAR = 1e150  # the spare slot's distance to all: beyond any real one, yet safe to compute with
 NORMAL = 1 << 52  # added to keys, so that none is a subnormal float, which a processor may read as 0
 DEAD = NO_PAIR - NORMAL  # the level of a column without a cluster
-SEARCH_ENTRIES = {"cpu": 2**18, "cuda": 2**26}  # of one item's matrix, worked on at a time
+SEARCH_ENTRIES = {"cpu": 2**19, "cuda": 2**26}  # of one item's matrix, worked on at a time
 MERGE_ENTRIES = {"cpu": 2**21, "cuda": 2**26}
-SHRINK_AT = 0.65  # the share of slots still in use
+SHRINK_AT = 0.5  # the share of slots still in use
 CENTROID_PAIRS = 128  # tried in a round; about the square root of N prove to be next in turn
 SEARCHES, SEARCHES_PER_MERGE = 32, 4  # rows searched in a round
 
