@@ -89,11 +89,11 @@ def adjacency(
 
     def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
         rows = find_rows(chunk, num_regions)
-        pixels = None if images is None else scaled_pixels(chunk.images, rows.index != MASKED, white=1)
+        pixels = None if images is None else scaled_pixels(chunk.images, rows.of_pixel != MASKED, white=1)
         if pixels is not None and strength == "mean" and pixels.shape[1] != 1:
             raise ValueError(f"images must have one channel with strength='mean', got {pixels.shape[1]}")
-        borders = find_borders(rows.index, rows.width, pixels, strength, connectivity)
-        tables, lengths = _padded(borders, len(rows.index), max(rows.width, 1))
+        borders = find_borders(rows.of_pixel, rows.width, pixels, strength, connectivity)
+        tables, lengths = _padded(borders, len(rows.of_pixel), max(rows.width, 1))
         return [rows.counts, *tables], lengths
 
     def record(counts: Tensor, ends: Tensor, length: Tensor, mean: Tensor | None = None) -> Adjacency:

@@ -59,10 +59,10 @@ def histograms(
 
     def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
         rows = find_rows(chunk, num_regions)
-        chunk = dataclasses.replace(chunk, mask=rows.index != MASKED)
+        chunk = dataclasses.replace(chunk, mask=rows.of_pixel != MASKED)
         bin_of, weights = bin_pixels(chunk, kind, num_bins)
         check_table_fits((len(bin_of), rows.width, bin_of.shape[1], num_bins), bin_of.device)
-        table = count_bins(bin_of, num_bins, rows.index, rows.width, weights)
+        table = count_bins(bin_of, num_bins, rows.of_pixel, rows.width, weights)
         if normalize:
             total = table.sum(3, keepdim=True)
             table = table.double().div_(total.masked_fill_(total == 0, 1))

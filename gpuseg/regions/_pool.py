@@ -42,9 +42,9 @@ def pool(
         rows, values = find_rows(chunk, num_regions), chunk.images
         check_table_fits((len(values), rows.width, values.shape[1]), values.device)
         if values.is_floating_point():
-            pooled = pool_rows(values, rows.index, rows.width, reduce)
+            pooled = pool_rows(values, rows.of_pixel, rows.width, reduce)
         else:
-            pooled = pool_rows(values.float(), rows.index, rows.width, reduce) / inputs.WHITE[values.dtype]
+            pooled = pool_rows(values.float(), rows.of_pixel, rows.width, reduce) / inputs.WHITE[values.dtype]
         if not pooled.isfinite().all():
             raise ValueError(
                 "values must be finite, got NaN, infinity or an overflow in a region; "
@@ -122,7 +122,7 @@ def paint(values: Tensors, labels: Tensors, *, fill: float = 0) -> Tensor | list
                 f"values must have a row for each label: labels needs {int(rows.counts[short])}, got "
                 f"{int(lengths.expand_as(rows.counts)[short])}; pass what pool gives for the same labels"
             )
-        painted = paint_rows(table if table.ndim == 3 else table[..., None], rows.index, fill)
+        painted = paint_rows(table if table.ndim == 3 else table[..., None], rows.of_pixel, fill)
         parts.append((chunk.items, painted if table.ndim == 3 else painted[:, 0]))
     return maps.pixels(parts)
 

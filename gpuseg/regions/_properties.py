@@ -39,8 +39,8 @@ def properties(labels: Tensors, *, num_regions: int | None = None) -> Properties
 
     def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
         rows = find_rows(chunk, num_regions)
-        check_table_fits((len(rows.index), rows.width, 8), rows.index.device)
-        return measure_rows(rows.index, rows.width, chunk.labels), rows.counts
+        check_table_fits((len(rows.of_pixel), rows.width, 8), rows.of_pixel.device)
+        return measure_rows(rows.of_pixel, rows.width, chunk.labels), rows.counts
 
     def record(area: Tensor, centroid: Tensor, box: Tensor, valid: Tensor, label: Tensor) -> Properties:
         return Properties(area, centroid, box, valid, label.masked_fill(~valid, MASKED))

@@ -58,8 +58,8 @@ def resize_by_majority(labels: Tensor, size: Sequence[int]) -> Tensor:
         axis_weights.append(weights)
     # (B, taps, H, taps, W) -> (votes, cells): each vote is a whole map, so comparing them is vectorised
     votes = votes.permute(*range(1, 2 * dims, 2), 0, *range(2, 2 * dims + 1, 2)).flatten(0, dims - 1).flatten(1)
-    winner = votes.amin(0)
-    mixed = (winner != votes.amax(0)).nonzero()[:, 0]  # most cells lie within one region
+    winner = votes[0].clone()
+    mixed = (votes != winner).any(0).nonzero()[:, 0]  # most cells lie within one region
 
     weight, rest = torch.ones_like(mixed)[:, None], mixed
     for weights in axis_weights:  # from the last axis to the first

@@ -18,7 +18,7 @@ SMALL_LABELS = 4096  # keep their rows even in a map of fewer pixels, such as on
 
 
 class Rows(NamedTuple):
-    index: Tensor  # (B, *size) int64, each pixel's row; -1 if masked
+    of_pixel: Tensor  # (B, *size) int64, each pixel's row; -1 if masked
     counts: Tensor  # (B,) int64, the rows that each map takes
     width: int  # R, the rows of the padded table
 

@@ -51,24 +51,24 @@ def snap(prediction: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
 
 
 def _snap_scores(scores: Tensor, rows: Rows) -> Tensor:
-    if scores.ndim == rows.index.ndim:
+    if scores.ndim == rows.of_pixel.ndim:
         return _snap_scores(scores[:, None], rows)[:, 0]
-    fine = resize_linearly(scores.to(torch.promote_types(scores.dtype, torch.float32)), rows.index.shape[1:])
-    means = pool_rows(fine, rows.index, rows.width)
+    fine = resize_linearly(scores.to(torch.promote_types(scores.dtype, torch.float32)), rows.of_pixel.shape[1:])
+    means = pool_rows(fine, rows.of_pixel, rows.width)
     if not means.isfinite().all():
         raise ValueError("prediction must be finite, got NaN or infinity; replace them with torch.nan_to_num")
-    return paint_rows(means, rows.index)
+    return paint_rows(means, rows.of_pixel)
 
 
 def _snap_classes(classes: Tensor, rows: Rows) -> Tensor:
     values = classes.long()
     names, ranks = values.unique(return_inverse=True)
-    fine = resize_by_majority(ranks.masked_fill_(values == MASKED, MASKED), rows.index.shape[1:])
+    fine = resize_by_majority(ranks.masked_fill_(values == MASKED, MASKED), rows.of_pixel.shape[1:])
     winner = _most_common(fine, len(names), rows)
     table = torch.cat([names, names.new_full((1,), MASKED)])[winner]  # a winner of -1 reads the last entry
     if classes.dtype == torch.bool:
-        return paint_rows(table[..., None] > 0, rows.index)[:, 0]
-    return paint_rows(table[..., None], rows.index, fill=MASKED)[:, 0]
+        return paint_rows(table[..., None] > 0, rows.of_pixel)[:, 0]
+    return paint_rows(table[..., None], rows.of_pixel, fill=MASKED)[:, 0]
 
 
 def _most_common(ranks: Tensor, count: int, rows: Rows) -> Tensor:
@@ -77,7 +77,7 @@ def _most_common(ranks: Tensor, count: int, rows: Rows) -> Tensor:
     Only the pairs of region and rank that occur are counted, so memory does not grow with their product.
     """
     batch, choices = len(ranks), count + 1
-    slots = slots_of(rows.index) + (rows.width + 1) * torch.arange(batch, device=ranks.device)[:, None]
+    slots = slots_of(rows.of_pixel) + (rows.width + 1) * torch.arange(batch, device=ranks.device)[:, None]
     runs, lengths = (slots * choices + slots_of(ranks)).flatten().unique_consecutive(return_counts=True)
     pairs, pair_of_run = runs.unique(return_inverse=True)
     choice = pairs % choices
