@@ -15,9 +15,11 @@ from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._affinity import NEIGHBORS, Affinity, Graph, given_graph, point_graph
 from gpuseg.cluster._eigen import ABSENT, lowest_pairs, node_draws
 from gpuseg.cluster._kmeans import Settings, fit_kmeans
+from gpuseg.cluster._starts import TIED
 from gpuseg.ops.nearest import pick
 
 BYTES_PER_PAIR = 48  # six float64 matrices, of which the dense solver takes four
+MAX_STARTS = 1000
 ISOLATED = 1e-16  # of the greatest degree: the rows of lighter nodes would drown in rounding
 JITTER = 1e-6  # of a row's length: far above rounding, and far below what sets clusters apart
 
@@ -53,7 +55,7 @@ def spectral(
             the other among its `n_neighbors`. "cosine" is exp(-4 c / mean c), where c is 1 - cosine.
         sigma: one scale for all points instead, as in exp(-d² / (2 sigma²)); with "cosine", between unit vectors.
         n_neighbors: by default 7 for "gaussian" and 10 for "nearest_neighbors", or fewer for small clusters.
-        n_init: the starts of k-means.
+        n_init: the starts of k-means, up to 1,000.
         weights: ([B,] N); a weight of 2 counts a point twice. A point of no weight follows the nearest with some.
         valid: ([B,] N) bool. Other points influence nothing and get the label -1.
         seed: decides the draws of k-means.
@@ -63,7 +65,7 @@ def spectral(
     """
     check_choice("affinity", affinity, get_args(Affinity))
     n_clusters = check_integer("n_clusters", n_clusters, minimum=1)
-    n_init, seed = check_integer("n_init", n_init, minimum=1), check_seed(seed)
+    n_init, seed = check_integer("n_init", n_init, minimum=1, maximum=MAX_STARTS), check_seed(seed)
     sigma, n_neighbors = _check_scale(affinity, sigma, n_neighbors)
     matrix = None
     if affinity == "precomputed":
@@ -129,8 +131,16 @@ def jittered(rows: Tensor, shares: Tensor, seed: int) -> Tensor:
 
 def group_rows(rows: Tensor, shares: Tensor, count: int, n_init: int, seed: int) -> Tensor:
     """Return (B, N) labels by k-means. Weighted by degree, its cost is that of rounding the relaxed cut."""
-    nodes = Points(jittered(rows, shares, seed), shares, shares > 0, single=False)
-    return fit_kmeans(nodes, "k-means++", Settings(count, n_init, tol=0, seed=seed)).labels
+    batch, size = shares.shape
+    # The starts run side by side as items. Items share their draws, so each start has the nodes in its own order.
+    order = node_draws(shares > 0, n_init, seed).mT.argsort(stable=True).flatten(1)  # (B, n_init * N)
+    weights = shares.gather(1, order).view(-1, size)
+    shuffled = pick(jittered(rows, shares, seed), order).view(batch * n_init, size, -1)
+    fit = fit_kmeans(Points(shuffled, weights, weights > 0, False), "k-means++", Settings(count, tol=0, seed=seed))
+    inertia = fit.inertia.view(batch, n_init)
+    best = (inertia <= TIED * inertia.amin(1, keepdim=True)).byte().argmax(1, keepdim=True)
+    order, labels = (pick(part.view(batch, n_init, size), best)[:, 0] for part in (order, fit.labels))
+    return torch.empty_like(labels).scatter_(1, order, labels)
 
 
 def _check_scale(affinity: str, sigma: float | None, n_neighbors: int | None) -> tuple[float | None, int | None]:

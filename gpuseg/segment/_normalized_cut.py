@@ -13,7 +13,7 @@ from gpuseg._core.parameters import check_flag, check_integer
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._linkage import graph_merges
-from gpuseg.cluster._spectral import BYTES_PER_PAIR, group_rows, items_at_once, jittered
+from gpuseg.cluster._spectral import group_rows, items_at_once, jittered
 from gpuseg.segment._cut_graphs import Superpixels, color_embedding, patch_embedding
 from gpuseg.segment._superpixels import superpixel_labels
 
@@ -66,18 +66,11 @@ def normalized_cut(
 
     stacks = [images] if isinstance(images, Tensor) else images
     pixels = [math.prod(stack.shape[-batch.spatial_dims :]) for stack in stacks]
-    nodes = min(n_superpixels, max(pixels, default=1))
-    _check_nodes(nodes, batch.device, "ask for fewer segments or superpixels")
-    if grids:
-        patches = max(math.prod(grid.shape[1:]) for grid in grids)
-        items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")
-        nodes = max(nodes, patches)
+    _graphs_at_once(min(n_superpixels, max(pixels, default=1)), batch.device, "ask for fewer segments or superpixels")
+    patches = max((math.prod(grid.shape[1:]) for grid in grids or ()), default=1)
+    patch_step = items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")
 
-    def segment(chunk: Chunk) -> Tensor:
-        if not chunk.items:
-            return torch.empty(0, *chunk.size, dtype=torch.int64, device=batch.device)
-        pieces = superpixel_labels(chunk, n_superpixels)
-        _check_nodes(int(pieces.max()) + 1, batch.device, "each part of the mask takes one, so remove its specks")
+    def cut(chunk: Chunk, pieces: Tensor) -> Tensor:
         superpixels = Superpixels.of(pieces)
         count = min(n_segments, superpixels.areas.shape[1])
         if grids is None:
@@ -91,8 +84,17 @@ def normalized_cut(
             labels = renumber(group_rows(rows, shares, count, N_INIT, seed))
         return superpixels.paint(labels).view(pieces.shape)  # numbered by first superpixel, and so by first pixel
 
-    graph_bytes = 2 * BYTES_PER_PAIR * nodes**2 // max(pixels, default=1)
-    return batch.map(segment, bytes_per_pixel=170 + graph_bytes, bytes_per_value=32)
+    def segment(chunk: Chunk) -> Tensor:
+        pieces = superpixel_labels(chunk, n_superpixels)
+        if not chunk.items:
+            return pieces
+        # Chunks are sized by their pixels, and the graph of a small image is much larger than it.
+        remedy = "each part of the mask takes one, so remove its specks"
+        step = min(patch_step, _graphs_at_once(int(pieces.max()) + 1, batch.device, remedy))
+        spans = [slice(start, start + step) for start in range(0, len(pieces), step)]
+        return torch.cat([cut(_part_of(chunk, span), pieces[span]) for span in spans])
+
+    return batch.map(segment, bytes_per_pixel=170, bytes_per_value=32)
 
 
 def _merge_neighbours(rows: Tensor, shares: Tensor, superpixels: Superpixels, count: int) -> Tensor:
@@ -105,8 +107,14 @@ def _merge_neighbours(rows: Tensor, shares: Tensor, superpixels: Superpixels, co
     return merges.dendrogram(valid).cut(count)
 
 
-def _check_nodes(count: int, device: torch.device, remedy: str) -> None:
-    items_at_once(f"a normalized cut of {count:,} superpixels", math.ceil(2**0.5 * max(count, 1)), device, remedy)
+def _graphs_at_once(superpixels: int, device: torch.device, remedy: str) -> int:
+    nodes = max(1, superpixels * 3 // 2)  # building this graph takes about twice the memory of solving it
+    return items_at_once(f"a normalized cut of {superpixels:,} superpixels", nodes, device, remedy)
+
+
+def _part_of(chunk: Chunk, span: slice) -> Chunk:
+    mask, extent = (None if field is None else field[span] for field in (chunk.mask, chunk.extent))
+    return Chunk(chunk.images[span], mask, None, extent, chunk.items[span])
 
 
 def _check_features(features: object, images: Tensors, batch: Batch) -> list[Tensor]:
