@@ -10,7 +10,7 @@ from benchmarks import data
 from benchmarks.counters import count
 from gpuseg import metrics, segment
 
-ASKED_OF_PEER = (130, 400, 1200)  # it then returns about 100, 300 and 1,000
+ASKED_OF_PEER = (150, 400, 1200)  # it then returns about 100, 300 and 1,000
 
 
 def peer(image, n_segments, **options):
