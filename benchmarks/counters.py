@@ -39,6 +39,19 @@ class Counter(TorchDispatchMode):
         self.paused = False
         self._live_bytes = 0
 
+    def __enter__(self):
+        def tolist(tensor):  # a wait on CUDA, which on the CPU never reaches the dispatcher
+            self.counts.waits += not self.paused
+            return torch._C.TensorBase.tolist(tensor)
+
+        self._patch = mock.patch.object(torch.Tensor, "tolist", tolist)
+        self._patch.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self._patch.stop()
+        return super().__exit__(*error)
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
         if self.paused:

@@ -1,0 +1,13 @@
+import torch
+
+from benchmarks.counters import Counter, Counts
+
+
+def test_counts_by_hand():
+    values = torch.arange(100.0)
+    with Counter() as counter:
+        doubled = values * 2  # 400 bytes
+        doubled[doubled > 197].tolist()  # a mask of 100 bytes, one value of 4, and two waits
+        del doubled
+        values.view(10, 10).sum().item()
+    assert counter.counts == Counts(operations=6, launches=5, waits=3, peak_bytes=504)
