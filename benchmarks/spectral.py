@@ -49,7 +49,7 @@ def cut_normalized(image):
 def photographs(bench):
     if not bench.has("skimage", case := "Photographs, scikit-image's SLIC and cut_normalized"):
         return
-    chosen = slice(1, 2) if bench.quick else slice(1, None, 12)
+    chosen = slice(1, 2) if bench.quick else slice(1, None, 4)
     crop = (..., slice(60), slice(80)) if bench.quick else ...
     images = [image[crop] for image in data.originals()[chosen]]
     on_device = [image.to(bench.device) for image in images]

@@ -21,14 +21,19 @@ def lowest_pairs(laplacian: Tensor, degrees: Tensor, count: int) -> tuple[Tensor
     """
     present = degrees > 0
     if present.shape[1] < NODES_PER_VECTOR * DEPTH * (count + SPARE):
-        return settle(*torch.linalg.eigh(laplacian), degrees, count)
+        return _dense_pairs(laplacian, degrees, count)
     values, vectors, solved = block_lanczos(laplacian, node_draws(present, count + SPARE) - 0.5, count)
     # A tie that fills the block may go on beyond it, and only all of it says which vectors come first.
     solved &= values[:, -1] - values[:, count - 1] > SPARE * TIED
     values, vectors = settle(values, vectors, degrees, count)
     if len(rest := (~solved).nonzero()[:, 0]):
-        values[rest], vectors[rest] = settle(*torch.linalg.eigh(laplacian[rest]), degrees[rest], count)
+        values[rest], vectors[rest] = _dense_pairs(laplacian[rest], degrees[rest], count)
     return values, vectors
+
+
+def _dense_pairs(laplacian: Tensor, degrees: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(laplacian)
+    return settle(values, vectors, degrees, count)
 
 
 def node_draws(present: Tensor, width: int, seed: int = 0) -> Tensor:

@@ -1,6 +1,5 @@
 """The two graphs of `normalized_cut`: superpixels joined by colour, and patches joined by their features."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -11,11 +10,10 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.points import check_points
 from gpuseg.cluster._affinity import Graph, point_graph
 from gpuseg.cluster._spectral import embed_
-from gpuseg.graph._pixels import OFFSETS
 from gpuseg.ops.nearest import pick
 from gpuseg.ops.pairwise import squared_distances
 from gpuseg.ops.sums import add_rows_, sum_by_group
-from gpuseg.regions._parts import neighbour_slices
+from gpuseg.regions._adjacency import _border_pixels
 from gpuseg.segment._appearance import appearance
 
 LIGHTNESS = 0.5  # shading changes it within an object, so it counts for less than colour
@@ -24,7 +22,7 @@ BORDER_SCALE = 0.2
 COLOR_SCALE = 0.4
 REACH = 0.25  # of the side of a square as large as the image
 DISTANT = 3.0  # the weight of the links that need no common border
-FLOOR = 1e-4  # of any border: a speck is then never free to cut off
+FLOOR = 1e-6  # the affinity of nearby superpixels however unlike; more gives fewer specks, but splits large regions
 
 
 class Superpixels(NamedTuple):
@@ -40,14 +38,7 @@ class Superpixels(NamedTuple):
         count, dims = max(1, int(labels.max()) + 1), labels.ndim - 1
         slots = labels.flatten(1).remainder(count + 1)
         areas = sum_by_group(torch.ones_like(slots), slots, count + 1)[:, :count].double()
-        pairs = []
-        for offset in OFFSETS[dims][2 * dims]:
-            here, there = neighbour_slices(offset)
-            crosses = torch.zeros_like(labels, dtype=torch.bool)
-            crosses[here] = (labels[here] != labels[there]) & (labels[here].minimum(labels[there]) >= 0)
-            pixel = crosses.flatten().nonzero()[:, 0]
-            pairs.append(torch.stack([pixel, pixel + math.prod(labels.shape[offset.index(1) + 2 :])]))
-        pixel_pairs = torch.cat(pairs, 1)
+        pixel_pairs = torch.stack(_border_pixels(labels, 2 * dims))
         near, far = slots.flatten()[pixel_pairs]
         return Superpixels(slots, areas, pixel_pairs, (pixel_pairs[0] // slots.shape[1] * count + near) * count + far)
 
@@ -83,7 +74,7 @@ def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple
     contrast = relative(superpixels.along_borders((near - far).norm(dim=1)) / lengths.clamp(min=1))
     means = superpixels.means(colors).float().double()  # rounded, so that equal colours have equal means
     unlike = relative(squared_distances(means, means, tolerance=1e-10).sqrt_())
-    touching = _falloff_((contrast + unlike) / (2 * BORDER_SCALE)).add_(FLOOR).mul_(lengths / total_length)
+    touching = _falloff_((contrast + unlike) / (2 * BORDER_SCALE)).mul_(lengths / total_length)
 
     axes = [torch.arange(length, dtype=torch.float64, device=areas.device) for length in chunk.size]
     places = torch.stack(torch.meshgrid(axes, indexing="ij"), -1).view(1, -1, dims).expand(len(areas), -1, -1)
@@ -91,7 +82,7 @@ def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple
     centres = superpixels.means(places) / (REACH * side)
     nearby = _falloff_(squared_distances(centres, centres, tolerance=1e-10)).mul_(areas[:, None] * areas[..., None])
     nearby /= nearby.sum((1, 2), keepdim=True).clamp_(min=1)
-    edges = touching.addcmul_(nearby, _falloff_((unlike / COLOR_SCALE).square_()), value=DISTANT)
+    edges = touching.addcmul_(nearby, _falloff_((unlike / COLOR_SCALE).square_()).add_(FLOOR), value=DISTANT)
 
     itself = torch.arange(areas.shape[1], device=areas.device).expand_as(areas)
     return embed_(Graph(edges, areas > 0, itself), count)[1:]

@@ -88,6 +88,7 @@ def test_what_is_masked_influences_nothing(device):
         normalized_cut(image.nan_to_num(), features=features)
 
 
+@pytest.mark.slow
 def test_photographs_agree_with_people(data, device):
     pytest.importorskip("scipy")
     images, truths = datasets.originals()[1::10], datasets.annotations()[1::10]
