@@ -1,0 +1,123 @@
+"""Feature maps of any resolution, checked and pooled over regions without being enlarged."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+from torch.nn.utils.rnn import pad_sequence
+
+from gpuseg._core.batch import Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import check_same_device, check_tensor
+from gpuseg._core.labels import MASKED
+from gpuseg.ops.sums import sum_by_group
+
+Maps = Tensor | list[Tensor]  # (B, F, h, w), or one (F, h, w) for each item
+
+
+class _Taps(NamedTuple):
+    """How the n pixels along one axis of each image read the cells of its map."""
+
+    nearest: Tensor  # (B, n) int64
+    cells: Tensor  # (B, n, 2) int64
+    weights: Tensor  # (B, n, 2) float32
+
+
+def check_features(features: object, images: Tensors) -> Maps:
+    """Return the feature maps of checked `images`, with a batch axis or as a list."""
+    if isinstance(images, Tensor):
+        return _check_map("features", features, "images", images)
+    if not isinstance(features, list | tuple):
+        raise TypeError(f"features must be a list, as images is, got {type(features).__name__}")
+    if len(features) != len(images):
+        raise ValueError(f"features must have {len(images)} items, as images has, got {len(features)}")
+    maps = [
+        _check_map(f"features[{item}]", value, f"images[{item}]", image)[0]
+        for item, (value, image) in enumerate(zip(features, images, strict=True))
+    ]
+    if len(channels := {len(one) for one in maps}) > 1:
+        raise ValueError(f"features must all have the same number of channels, got {sorted(channels)}")
+    return maps
+
+
+def _check_map(name: str, value: object, image_name: str, image: Tensor) -> Tensor:
+    tensor, lead = check_tensor(name, value), tuple(image.shape[:-3])
+    if not tensor.is_floating_point():
+        raise TypeError(f"{name} must hold floats, got {tensor.dtype}; convert it with .float()")
+    if tensor.ndim != len(lead) + 3 or tensor.shape[:-3] != lead or 0 in tensor.shape[-3:]:
+        raise ValueError(
+            f"{name} must have shape ({', '.join([*map(str, lead), 'F, h, w'])}) to match {image_name}, "
+            f"got {tuple(tensor.shape)}; arrange a transformer's patch tokens with .mT.unflatten(-1, (h, w))"
+        )
+    check_same_device(name, tensor, image_name, image)
+    return tensor.detach() if lead else tensor.detach()[None]
+
+
+def pooled_features(maps: Maps, chunk: Chunk, leaves: Tensor, share: Tensor) -> Tensor:
+    """Return the (B, R, F) means over (B, H, W) leaves of the maps, read bilinearly at the centres of pixels.
+
+    Each image's means are scaled to a mean square norm of 1, over leaves that have (B, R) `share`s of its area.
+    A cell counts only if it is the nearest to some pixel inside the mask.
+    """
+    table, grid = _cells(maps, chunk)
+    (batch, cells, channels), count = table.shape, share.shape[1]
+    rows, columns = (_taps(grid[:, axis], chunk, axis) for axis in range(2))
+    item = torch.arange(batch, device=leaves.device)[:, None, None]
+    first_cell, stride, inside = item * cells, grid[:, 1, None, None], (leaves != MASKED).flatten()
+
+    nearest = (rows.nearest[:, :, None] * stride + first_cell + columns.nearest[:, None]).flatten()
+    is_seen = nearest.new_zeros(batch * cells).scatter_add_(0, nearest, inside.long()) > 0
+    table = _near_unit_scale(table.masked_fill(~is_seen.view(batch, cells, 1), 0))
+
+    # One bag of pixels' four cells for each leaf: the weighted sums are taken without a row for each pixel.
+    pixel = inside.nonzero()[:, 0]
+    leaf, order = (leaves + item * count).flatten().index_select(0, pixel).sort(stable=True)
+    pixel = pixel.index_select(0, order)
+    cell = (rows.cells * stride + first_cell)[:, :, None, :, None] + columns.cells[:, None, :, None, :]
+    weight = rows.weights[:, :, None, :, None] * columns.weights[:, None, :, None, :]
+    cell, weight = (each.reshape(-1, 4).index_select(0, pixel).flatten() for each in (cell, weight))
+    weight = (weight * is_seen.index_select(0, cell)).view(-1, 4)
+    weight /= weight.sum(1, keepdim=True)
+    starts = torch.searchsorted(leaf, torch.arange(batch * count + 1, device=leaf.device))
+    sums = embedding_bag(cell, table.flatten(0, 1), 4 * starts[:-1], mode="sum", per_sample_weights=weight.flatten())
+
+    means = (sums / starts.diff().clamp_(min=1)[:, None]).view(batch, count, channels)
+    squares = means.square().sum(2).double() * share
+    mean_square = sum_by_group(squares, torch.zeros_like(share, dtype=torch.int64), 1)  # padding cannot reorder it
+    return means / mean_square.sqrt_().float().clamp_(min=1e-20)[..., None]
+
+
+def _cells(maps: Maps, chunk: Chunk) -> tuple[Tensor, Tensor]:
+    """Return the chunk's maps as (B, cells, F), padded with zeros, and their (B, 2) heights and widths."""
+    if isinstance(maps, Tensor):
+        table, sizes = chunk.take(maps).flatten(2).mT, [maps.shape[2:]] * len(chunk.items)
+    else:
+        chosen = [maps[item] for item in chunk.items]
+        dtype = torch.float64 if any(one.dtype == torch.float64 for one in chosen) else torch.float32
+        table = pad_sequence([one.flatten(1).mT.to(dtype) for one in chosen], batch_first=True)
+        sizes = [one.shape[1:] for one in chosen]
+    return table, torch.tensor(sizes, device=table.device)
+
+
+def _near_unit_scale(table: Tensor) -> Tensor:
+    """Return float32 cells divided by each item's largest magnitude, so that no square overflows or vanishes."""
+    table = table.to(torch.promote_types(table.dtype, torch.float32))
+    largest = table.abs().amax((1, 2), keepdim=True)
+    if not largest.isfinite().all():
+        raise ValueError(
+            "features must be finite, got NaN or infinity; replace those values (torch.nan_to_num), "
+            "or leave their pixels out with mask="
+        )
+    return (table / largest.masked_fill_(largest == 0, 1)).float().contiguous()
+
+
+def _taps(cells: Tensor, chunk: Chunk, axis: int) -> _Taps:
+    """Stretch (B,) numbers of cells over each item's own extent along `axis`, as `interpolate` does."""
+    length, last = chunk.size[axis], cells[:, None] - 1
+    step = cells.double() / (length if chunk.extent is None else chunk.extent[:, axis])
+    centre = torch.arange(length, dtype=torch.float64, device=cells.device) + 0.5
+    place = (centre * step[:, None] - 0.5).clamp_(min=0).minimum(last)
+    before, fraction = place.long(), place.frac().float()
+    both = torch.stack([before, (before + 1).minimum(last)], dim=2)
+    return _Taps((place + 0.5).long(), both, torch.stack([1 - fraction, fraction], dim=2))

@@ -1,0 +1,99 @@
+"""A tree of regions over superpixels, from over- to under-segmentation."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.chunks import Chunk, crop
+from gpuseg._core.parameters import check_integer
+from gpuseg._core.precision import full_precision
+from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
+from gpuseg.segment._appearance import appearance
+from gpuseg.segment._feature_maps import Maps, check_features
+from gpuseg.segment._grouping import group_leaves
+from gpuseg.segment._region_tree import Hierarchy
+from gpuseg.segment._superpixels import superpixel_labels
+
+__all__ = ["Hierarchy", "hierarchy"]
+
+Parts = dict[tuple[int, ...], tuple[Dendrogram, Tensor]]  # each chunk's trees and colours, by its items
+
+
+@full_precision
+def hierarchy(
+    images: Tensors, *, features: Tensors | None = None, mask: Tensors | None = None, n_leaves: int = 600
+) -> Hierarchy | list[Hierarchy]:
+    """Merge superpixels into a tree of regions, to be cut at any count or level.
+
+    In each round, neighbours that are each other's cheapest merge. The cost is Ward's, on colour, texture and any
+    `features`, and is raised by contrast across the border and lowered by its length; see docs/hierarchy.md.
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), or a list of mixed sizes. One or three channels are read as sRGB.
+        features: ([B,] F, h, w) floats, such as a network's, that span each image at any resolution and scale.
+        mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
+        n_leaves: the number of superpixels to start from.
+
+    Returns:
+        A `Hierarchy`, with `.cut(n_segments=)`, `.cut(level=)`, `.contours()` and `.boxes()`.
+
+    >>> image = torch.tensor([0, 200, 250], dtype=torch.uint8).repeat_interleave(50).expand(20, -1)
+    >>> tree = hierarchy(image, n_leaves=12)
+    >>> tree.cut(n_segments=3)[0, 25::50], tree.cut(n_segments=2)[0, 25::50]
+    (tensor([0, 1, 2]), tensor([0, 1, 1]))
+    """
+    batch = Batch(images=images, mask=mask)
+    if batch.spatial_dims != 2:
+        raise ValueError("images must be 2-D, got volumes; pass their slices as a batch, or use segment.agglomerative")
+    n_leaves = check_integer("n_leaves", n_leaves, minimum=1)
+    maps = None if features is None else check_features(features, images)
+    parts: Parts = {}
+
+    def stage(chunk: Chunk) -> Tensor:
+        leaves, colors = superpixel_labels(chunk, n_leaves), appearance(chunk)
+        parts[tuple(chunk.items)] = group_leaves(chunk, leaves, colors, maps), colors
+        return leaves
+
+    leaves = batch.map(stage, bytes_per_pixel=200 + _feature_bytes(maps, images), bytes_per_value=40)
+    return _of_list(leaves, parts) if isinstance(leaves, list) else _of_batch(leaves, parts)
+
+
+def _feature_bytes(maps: Maps | None, images: Tensors) -> int:
+    """Return the working memory that feature maps add to a pixel: its taps, and its part of a few copies of them."""
+    if maps is None:
+        return 0
+    pairs = [(maps, images)] if isinstance(images, Tensor) else zip(maps, images, strict=True)
+    values = (one.shape[-3:].numel() / image.shape[-2:].numel() for one, image in pairs)  # type: ignore[union-attr]
+    return 100 + int(16 * max(values, default=0))
+
+
+def _of_batch(leaves: Tensor, parts: Parts) -> Hierarchy:
+    trees, colors = zip(*(parts[items] for items in sorted(parts)), strict=True)
+    count = max(tree.valid.shape[1] for tree in trees)
+    fields = [torch.cat(pieces) for pieces in zip(*(_with_leaves(tree, count) for tree in trees), strict=True)]
+    if leaves.ndim == 2:
+        return Hierarchy(leaves, Dendrogram(*(field[0] for field in fields)), colors[0][0])
+    return Hierarchy(leaves, Dendrogram(*fields), torch.cat(colors))
+
+
+def _of_list(leaves: list[Tensor], parts: Parts) -> list[Hierarchy]:
+    results = {}
+    for items, (trees, colors) in parts.items():
+        for row, (item, count) in enumerate(zip(items, trees.valid.sum(1).clamp_(min=1).tolist(), strict=True)):
+            tree = _with_leaves(Dendrogram(*(field[row : row + 1] for field in trees)), count)
+            own_colors = crop(colors[row : row + 1], leaves[item].shape[-2:])
+            results[item] = _of_batch(leaves[item], {(item,): (tree, own_colors.clone())})
+    return [results[item] for item in range(len(leaves))]
+
+
+def _with_leaves(tree: Dendrogram, count: int) -> Dendrogram:
+    """Add or drop padding, so that a batch of trees has room for exactly `count` leaves."""
+    old = tree.valid.shape[1]
+    extra = count - old
+    return Dendrogram(
+        pad(tree.children + extra * (tree.children >= old), (0, 0, 0, extra), value=NO_MERGE),
+        pad(tree.heights, (0, extra), value=torch.inf),
+        pad(tree.sizes, (0, extra)),
+        pad(tree.valid, (0, extra)),
+    )
