@@ -52,7 +52,7 @@ class Hierarchy(NamedTuple):
 
         Args:
             n_segments: exactly this many, but no fewer than the mask has connected parts, and no more than pixels.
-            level: from 0, the leaves, to 1, one region for each connected part. About 0.5 is what people draw.
+            level: from 0, the leaves, to 1, one region for each connected part. People draw about 0.4 to 0.5.
         """
         if (n_segments is None) == (level is None):
             raise ValueError(f"give either n_segments or level, got {'neither' if level is None else 'both'}")
