@@ -4,8 +4,19 @@ Each module has `run(bench)`, which prints its tables, and `compare(bench)`, whi
 for results on the device against those on the CPU.
 """
 
-from benchmarks import features, felzenszwalb, kmeans, linkage, mean_shift
+from importlib import import_module
 
-STAGES = {
-    stage.__name__.removeprefix("benchmarks."): stage for stage in (felzenszwalb, features, kmeans, linkage, mean_shift)
-}
+NAMES = [
+    "felzenszwalb",
+    "features",
+    "kmeans",
+    "linkage",
+    "mean_shift",
+    "spectral",
+    "slic",
+    "superpixels",
+    "hierarchy",
+    "regions",
+    "metrics",
+]
+STAGES = {name: import_module(f"benchmarks.{name}") for name in NAMES}

@@ -46,6 +46,10 @@ METHODS: dict[str, dict[str, object]] = {
         "metric": "euclidean",
         "tolerance": 0.25,
     },
+    "slic": {"n_segments": 100, "compactness": 10, "max_iter": 10, "sigma": 0},
+    "superpixels": {"n_segments": 100, "compactness": 4},
+    "hierarchy": {"n_segments": None, "level": None, "n_leaves": 600},
+    "normalized_cut": {"n_segments": 8, "n_superpixels": None, "connected": True, "seed": 0},
 }
 
 

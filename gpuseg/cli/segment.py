@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import gpuseg
 from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters
 
 SOME_FAILED, REFUSED = 1, 2  # exit statuses
@@ -54,14 +53,20 @@ def segment(
     tolerance: Annotated[
         float | None, method_option("tolerance", "How far apart distances may be, and count as tied.")
     ] = None,
+    compactness: Annotated[float | None, method_option("compactness", "Larger values give rounder regions.")] = None,
+    level: Annotated[
+        float | None, method_option("level", "From 0, the finest, to 1; 0.4 unless --n-segments is given.")
+    ] = None,
+    n_leaves: Annotated[int | None, method_option("n_leaves", "The superpixels that the tree starts from.")] = None,
+    n_superpixels: Annotated[int | None, method_option("n_superpixels", "The pieces that regions are made of.")] = None,
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png."""
     from gpuseg.cli.report import report, say
-    from gpuseg.jobs import SegmentJob
+    from gpuseg.jobs import SegmentJob, labelling_function
 
     try:
         parameters = method_parameters(method, context.params)
-        function = getattr(gpuseg.segment, method)
+        function = labelling_function(method)
         job = SegmentJob(inputs, output, function, parameters, device=device, overlay=overlay, overwrite=overwrite)
     except OSError as error:
         say(f"error: cannot read {error.filename}: {error.strerror}")

@@ -7,6 +7,7 @@ from gpuseg.cluster._kmeans import KMeans, assign, kmeans
 from gpuseg.cluster._linkage import linkage
 from gpuseg.cluster._mean_shift import MeanShift, estimate_bandwidth, mean_shift
 from gpuseg.cluster._mixture import Mixture, gaussian_mixture
+from gpuseg.cluster._spectral import Spectral, spectral
 
 __all__ = [
     "Codebook",
@@ -14,6 +15,7 @@ __all__ = [
     "KMeans",
     "MeanShift",
     "Mixture",
+    "Spectral",
     "assign",
     "divisive",
     "estimate_bandwidth",
@@ -21,4 +23,5 @@ __all__ = [
     "kmeans",
     "linkage",
     "mean_shift",
+    "spectral",
 ]

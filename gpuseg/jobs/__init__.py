@@ -1,5 +1,7 @@
-"""Dataset runs: image files in, a folder of label files out."""
+"""Runs over folders: from image files to label files, and from those to scores."""
 
+from gpuseg.jobs._evaluation import EvaluateJob, Failure, Scored, overall
 from gpuseg.jobs._job import Outcome, SegmentJob
+from gpuseg.jobs._methods import labelling_function
 
-__all__ = ["Outcome", "SegmentJob"]
+__all__ = ["EvaluateJob", "Failure", "Outcome", "Scored", "SegmentJob", "labelling_function", "overall"]

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
 PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
 MARK = "gpuseg segment "  # starts the header of a result; the path of its image follows, as JSON
-PER_IMAGE = ("mask", "spacing")  # arguments that describe an image, and are not settings of a run
+PER_IMAGE = ("mask", "spacing", "features")  # arguments that describe an image, and are not settings of a run
 
 Record = dict[str, object]
 

@@ -2,7 +2,22 @@
 
 from gpuseg.segment._agglomerative import agglomerative
 from gpuseg.segment._felzenszwalb import felzenszwalb
+from gpuseg.segment._hierarchy import Hierarchy, hierarchy
 from gpuseg.segment._mean_shift import mean_shift
+from gpuseg.segment._normalized_cut import normalized_cut
 from gpuseg.segment._pixel_clusters import gaussian_mixture, kmeans
+from gpuseg.segment._slic import slic
+from gpuseg.segment._superpixels import superpixels
 
-__all__ = ["agglomerative", "felzenszwalb", "gaussian_mixture", "kmeans", "mean_shift"]
+__all__ = [
+    "Hierarchy",
+    "agglomerative",
+    "felzenszwalb",
+    "gaussian_mixture",
+    "hierarchy",
+    "kmeans",
+    "mean_shift",
+    "normalized_cut",
+    "slic",
+    "superpixels",
+]

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import gpuseg
 from gpuseg.cli import app, methods, report
 from gpuseg.cli.segment import segment
+from gpuseg.jobs import labelling_function
 
 
 @pytest.fixture(autouse=True)
@@ -28,10 +29,10 @@ def command(*arguments):
 
 @pytest.mark.parametrize("method", methods.METHODS)
 def test_defaults_are_the_functions_and_each_has_an_option(method):
-    parameters = inspect.signature(getattr(gpuseg.segment, method)).parameters
+    parameters = inspect.signature(labelling_function(method)).parameters
     defaults = methods.METHODS[method]
     assert defaults == {name: parameters[name].default for name in defaults}
-    assert parameters.keys() - defaults.keys() <= {"images", "mask", "spacing"}
+    assert parameters.keys() - defaults.keys() <= {"images", "mask", "spacing", "features"}
     assert defaults.keys() <= inspect.signature(segment).parameters.keys()
 
 
@@ -145,6 +146,9 @@ def test_every_kind_of_real_file_is_segmented(data):
         ("gaussian_mixture", "--n-components 2 --covariance diag", {"n_components": 2, "covariance": "diag"}),
         ("mean_shift", "--min-size 2 --no-connected", {"min_size": 2, "connected": False}),
         ("agglomerative", "--n-segments 7 --linkage average", {"n_segments": 7, "linkage": "average"}),
+        ("slic", "--n-segments 9 --compactness 30", {"n_segments": 9, "compactness": 30}),
+        ("superpixels", "--n-segments 9 --compactness 30", {"n_segments": 9, "compactness": 30}),
+        ("normalized_cut", "--n-segments 3 --n-superpixels 50", {"n_segments": 3, "n_superpixels": 50}),
     ],
 )
 def test_every_method_writes_its_functions_labels(method, options, parameters):
@@ -152,3 +156,15 @@ def test_every_method_writes_its_functions_labels(method, options, parameters):
     assert (result.exit_code, result.stderr) == (0, "")
     expected = getattr(gpuseg.segment, method)(gpuseg.io.read_image("in/a.png"), **parameters)
     assert expected.max() > 0 and gpuseg.io.read_labels("out/a.png.png").equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "cut"), [("", {"level": 0.4}), ("--level 0.1", {"level": 0.1}), ("--n-segments 5", {"n_segments": 5})]
+)
+def test_a_hierarchy_is_cut_by_level_or_by_count(options, cut):
+    assert (
+        command("segment", "in", "-o", "out", "--device", "cpu", "--method", "hierarchy", *options.split()).exit_code
+        == 0
+    )
+    expected = gpuseg.segment.hierarchy(gpuseg.io.read_image("in/a.png")).cut(**cut)
+    assert gpuseg.io.read_labels("out/a.png.png").equal(expected)
