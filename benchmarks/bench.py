@@ -12,7 +12,7 @@ import torch
 
 from benchmarks import data
 
-PACKAGES = ("torch", "triton", "scikit-image", "opencv-contrib-python-headless", "scikit-learn", "scipy", "fastcluster")
+PACKAGES = ("torch", "triton", "scikit-image", "opencv-contrib-python-headless", "scikit-learn", "scipy", "fastcluster", "kornia")
 
 
 class Bench:
