@@ -1,0 +1,99 @@
+"""From images to described keypoints: those that SIFT detects, or those of a grid."""
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Tensors
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.memory import check_fits
+from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.precision import full_precision
+from gpuseg.sift._descriptors import check_normalization, describe_rows
+from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
+from gpuseg.sift._keypoints import Keypoints
+from gpuseg.sift._orientation import orient_rows
+from gpuseg.sift._pyramid import Octave, bytes_per_pixel, check_images, check_scales, gaussian_octaves, nearest_level
+from gpuseg.sift._rows import Rows, join, map_images, pack, strongest, upright_rows
+
+KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there
+
+
+@full_precision
+def extract(
+    images: Tensors,
+    *,
+    max_keypoints: int | None = None,
+    mask: Tensors | None = None,
+    octave_layers: int = 3,
+    contrast_threshold: float = 0.04,
+    edge_threshold: float = 10,
+    sigma: float = 1.6,
+    normalization: str = "root",
+) -> Keypoints | list[Keypoints]:
+    """Detect and describe the SIFT keypoints of an image, a batch or a list, strongest first (Lowe, IJCV 2004).
+
+    With `max_keypoints`, every image has exactly that many rows, and `valid` marks those in use. The thresholds,
+    `octave_layers` and `sigma` mean what OpenCV's do. `normalization` is `"root"` (RootSIFT) or `"lowe"`.
+
+    >>> bell = torch.exp(-((torch.arange(48) - 20.2) ** 2) / 18)
+    >>> keypoints = extract(bell[:, None] * bell, max_keypoints=100)
+    >>> keypoints.xy[0].round(decimals=1), keypoints.descriptors.shape
+    (tensor([20.2000, 20.2000]), torch.Size([100, 128]))
+    """
+    layers, sigma = check_scales(octave_layers, sigma)
+    contrast, edge = check_thresholds(contrast_threshold, edge_threshold)
+    check_normalization(normalization)
+    batch = check_images(images, mask)
+    if max_keypoints is not None:
+        max_keypoints = check_integer("max_keypoints", max_keypoints, minimum=1)
+        needed = len(batch) * max_keypoints * KEYPOINT_BYTES
+        check_fits(f"max_keypoints={max_keypoints:,}", needed, batch.device, "lower it, or pass None to keep all")
+
+    def detect(octave: Octave) -> Rows:
+        dog = octave.differences()
+        return refine_in(dog, extrema_in(dog, contrast), contrast, edge)
+
+    def stage(chunk: Chunk) -> Keypoints:
+        octaves = gaussian_octaves(chunk, layers, sigma)
+        rows = _inside_mask(join([detect(octave) for octave in octaves], batch.device), chunk.mask)
+        rows = strongest(orient_rows(octaves, strongest(rows, max_keypoints)), max_keypoints)
+        return pack(describe_rows(octaves, rows, normalization), len(chunk.items), max_keypoints)
+
+    return map_images(batch, stage, max_keypoints, bytes_per_pixel(layers))
+
+
+@full_precision
+def dense(
+    images: Tensors, step: int = 8, scale: float = 1.6, *, mask: Tensors | None = None, normalization: str = "root"
+) -> Keypoints | list[Keypoints]:
+    """Describe upright keypoints of one `scale` at every `step` pixels, from `step // 2` on, in raster order.
+
+    A descriptor spans 12 `scale` pixels. Points outside `mask` are left out.
+
+    >>> grid = dense(torch.rand(3, 32, 48), step=16)
+    >>> grid.xy.view(2, 3, 2)[0].tolist(), grid.descriptors.shape
+    ([[8.0, 8.0], [24.0, 8.0], [40.0, 8.0]], torch.Size([6, 128]))
+    """
+    step = check_integer("step", step, minimum=1, maximum=2**28)
+    scale = check_number("scale", scale, minimum=0.1, maximum=256)
+    check_normalization(normalization)
+    batch = check_images(images, mask)
+    layers, sigma = 3, 1.6
+    last_octave = int(nearest_level(torch.tensor(scale, dtype=torch.float32, device="cpu"), sigma, layers)[0])
+
+    def stage(chunk: Chunk) -> Keypoints:
+        down, across = (torch.arange(min(step // 2, size), size, step, device=batch.device) for size in chunk.size)
+        item, y, x = torch.cartesian_prod(torch.arange(len(chunk.items), device=batch.device), down, across).unbind(1)
+        xy = torch.stack([x, y], dim=1).float()
+        rows = _inside_mask(upright_rows(item, xy, xy.new_full(x.shape, scale), xy.new_zeros(x.shape)), chunk.mask)
+        octaves = gaussian_octaves(chunk, layers, sigma, last_octave + 1)
+        return pack(describe_rows(octaves, rows, normalization), len(chunk.items))
+
+    return map_images(batch, stage, None, bytes_per_pixel(layers) + KEYPOINT_BYTES // step**2)
+
+
+def _inside_mask(rows: Rows, mask: Tensor | None) -> Rows:
+    if mask is None:
+        return rows
+    x, y = rows.xy.round().long().unbind(1)
+    return rows.keep(mask[rows.item, y, x])

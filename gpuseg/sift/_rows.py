@@ -1,0 +1,117 @@
+"""The keypoints of a whole batch as one flat list, and the ways to and from padded `Keypoints`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gpuseg._core.batch import Batch
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import check_same_device, check_tensor
+from gpuseg.sift._keypoints import Keypoints
+
+
+class Rows(NamedTuple):
+    """N keypoints with the fields of `Keypoints`, and no padding."""
+
+    xy: Tensor
+    scale: Tensor
+    angle: Tensor
+    response: Tensor
+    descriptors: Tensor
+    item: Tensor  # (N,) int64, the image of each
+
+    def take(self, index: Tensor) -> "Rows":
+        return Rows(*(field.index_select(0, index) for field in self))
+
+    def keep(self, chosen: Tensor) -> "Rows":
+        return self.take(chosen.nonzero()[:, 0])
+
+
+def upright_rows(item: Tensor, xy: Tensor, scale: Tensor, response: Tensor) -> Rows:
+    """Return keypoints that have no angle or descriptor yet."""
+    return Rows(xy, scale, torch.zeros_like(scale), response, xy.new_zeros(len(xy), 0), item)
+
+
+def join(parts: Sequence[Rows], device: torch.device) -> Rows:
+    if not parts:
+        none = torch.zeros(0, dtype=torch.float32, device=device)
+        return upright_rows(none.long(), none.view(0, 2), none, none)
+    return Rows(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _ranks(item: Tensor) -> Tensor:
+    """Return each row's place in its own image, for rows sorted by image."""
+    return torch.arange(len(item), device=item.device) - torch.searchsorted(item, item)
+
+
+def strongest(rows: Rows, limit: int | None = None) -> Rows:
+    """Sort by image and then by falling response, and keep at most `limit` in each image. Ties keep their order."""
+    order = rows.response.argsort(descending=True, stable=True)
+    rows = rows.take(order[rows.item[order].argsort(stable=True)])
+    return rows if limit is None else rows.keep(_ranks(rows.item) < limit)
+
+
+def pack(rows: Rows, batch: int, length: int | None = None, *, single: bool = False) -> Keypoints:
+    """Pad rows that are sorted by image to `length` in each of `batch` images, or to the most that any has."""
+    rank = _ranks(rows.item)
+    if length is None:
+        length = int(rank.max()) + 1 if len(rank) else 0
+    fields = []
+    for field in (*rows[:-1], torch.ones_like(rows.item, dtype=torch.bool)):
+        padded = field.new_zeros(batch, length, *field.shape[1:]).index_put_((rows.item, rank), field)
+        fields.append(padded[0] if single else padded)
+    return Keypoints(*fields)
+
+
+def unpack(keypoints: Keypoints, levels: Tensor) -> Rows:
+    """Check a caller's keypoints against an octave of their pyramid, and return the valid ones, undescribed."""
+    if not isinstance(keypoints, Keypoints):
+        raise TypeError(f"keypoints must be sift.Keypoints, got {type(keypoints).__name__}; see sift.keypoints_at")
+    shape = (*levels.shape[:-3], *check_tensor("keypoints.valid", keypoints.valid).shape[-1:])
+    fields = []
+    for name in ("xy", "scale", "angle", "response", "valid"):
+        field = check_tensor(f"keypoints.{name}", getattr(keypoints, name))
+        expected = (*shape, 2) if name == "xy" else shape
+        if field.shape != expected:
+            raise ValueError(f"keypoints.{name} must be {expected} to match the pyramid, got {tuple(field.shape)}")
+        check_same_device(f"keypoints.{name}", field, "the pyramid", levels)
+        fields.append(field.detach()[None] if levels.ndim == 3 else field.detach())
+    item, slot = fields.pop().nonzero(as_tuple=True)
+    xy, scale, angle, response = (field[item, slot].float() for field in fields)
+    if not (xy.isfinite().all(1) & angle.isfinite() & scale.isfinite() & (scale > 0)).all():
+        raise ValueError("keypoints must have a finite xy and angle and a finite scale above 0, or be marked not valid")
+    return upright_rows(item, xy, scale, response)._replace(angle=angle)
+
+
+def map_images(
+    batch: Batch, stage: Callable[[Chunk], Keypoints], length: int | None, bytes_per_pixel: int
+) -> Keypoints | list[Keypoints]:
+    """Run `stage` on every chunk, and return its keypoints in the form in which the images came."""
+    parts = []
+
+    def run(chunk: Chunk) -> Tensor:
+        parts.append((chunk.items, stage(chunk)))
+        return chunk.images.new_empty(len(chunk.items), 0, *chunk.size)  # comes back in the caller's form
+
+    form = batch.map(run, bytes_per_pixel=bytes_per_pixel, bytes_per_value=8)
+    if isinstance(form, Tensor):
+        whole = _concatenate([part for _, part in sorted(parts, key=lambda pair: list(pair[0]))])
+        return Keypoints(*(field[0] for field in whole)) if form.ndim == 3 else whole
+    results = {}
+    for items, part in parts:
+        for row, (item, count) in enumerate(zip(items, part.valid.sum(1).tolist(), strict=True)):
+            own = row if form[item].ndim == 3 else slice(row, row + 1)
+            results[item] = Keypoints(*(field[own, : length or count].clone() for field in part))
+    return [results[item] for item in range(len(form))]
+
+
+def _concatenate(parts: list[Keypoints]) -> Keypoints:
+    length = max(part.valid.shape[1] for part in parts)
+
+    def padded(field: Tensor) -> Tensor:
+        return pad(field, (0, 0) * (field.ndim - 2) + (0, length - field.shape[1]))
+
+    return Keypoints(*(torch.cat([padded(field) for field in fields]) for fields in zip(*parts, strict=True)))
