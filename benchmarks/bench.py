@@ -58,8 +58,10 @@ class Bench:
         times = [[] for _ in functions]
         for repeat in range(1 + (1 if self.quick else repeats)):
             for function, seen in zip(functions, times, strict=True):
-                if repeat == 1 and repeats == 1 and seen[0] > 5:
+                if repeat and repeats == 1 and seen[0] > 5:
                     continue  # warming up is lost in so long a run
+                if repeat > 1 and self.device.type == "cuda" and seen[1] > 1:
+                    continue  # a peer on the CPU, while time on the GPU is scarce
                 self._synchronize()
                 start = time.perf_counter()
                 function()

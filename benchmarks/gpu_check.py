@@ -18,7 +18,8 @@ from benchmarks.bench import Bench
 from benchmarks.stages import STAGES
 
 ROOT = Path(__file__).parents[1]
-TEST_SECONDS = 300
+TEST_SECONDS = 360
+LAST_START = time.monotonic() + 420  # of a stage's benchmarks, which leaves it a minute of the eight
 
 
 def run_tests(bench):
@@ -52,8 +53,11 @@ def compare_results(bench):
 
 def run_benchmarks(bench):
     bench.say("\n## Benchmarks")
-    for stage in STAGES.values():
-        stage.run(bench)
+    for name, stage in STAGES.items():
+        if time.monotonic() < LAST_START:
+            stage.run(bench)
+        else:
+            bench.say(f"\nOut of time for `python -m benchmarks {name} --device {bench.device}`.")
     return True  # a missed target is reported, and is no failure
 
 
