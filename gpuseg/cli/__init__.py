@@ -6,6 +6,7 @@ import typer
 
 from gpuseg import __version__
 from gpuseg.cli.evaluate import evaluate
+from gpuseg.cli.match import match
 from gpuseg.cli.segment import segment
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(segment)
 app.command()(evaluate)
+app.command()(match)
 
 
 def _print_version(asked: bool) -> None:

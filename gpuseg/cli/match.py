@@ -1,0 +1,155 @@
+"""`gpuseg match`: finds one image in another, and prints the transform."""
+
+import json
+import logging
+import math
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpuseg.cli.report import say
+from gpuseg.cli.segment import REFUSED
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gpuseg.sift import Keypoints, Location
+
+NOT_FOUND = 1  # exit status
+SOFTWARE = "gpuseg match"  # marks this command's pictures, which it may replace
+PIXELS_PER_LINE_WIDTH = 1000
+
+
+def match(
+    a: Annotated[str, typer.Argument(metavar="A", help="The image to look for.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The image to look in.")],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="A .png or .jpg picture of the matches and the outline.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="similarity, affine or homography.")] = "homography",
+    threshold: Annotated[float, typer.Option(help="How far an inlier may be off, in pixels of B.")] = 3,
+    ratio: Annotated[float, typer.Option(help="Of the distances to the nearest and second nearest descriptor.")] = 0.8,
+    mutual: Annotated[bool, typer.Option("--mutual", help="Keep only matches that are nearest both ways.")] = False,
+    min_inliers: Annotated[int | None, typer.Option(help="By default 6, 7 or 8, with the model.")] = None,
+    max_keypoints: Annotated[int | None, typer.Option(help="Keep the strongest of each image. By default all.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the samples of RANSAC.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that match did not write.")] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Find image A in image B by SIFT, and print the transform. The exit status is 1 if it is not there."""
+    import torch
+
+    from gpuseg import sift
+    from gpuseg.jobs._device import choose_device
+
+    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
+        logging.getLogger(codec).setLevel(logging.CRITICAL)
+    options: dict[str, Any] = {"model": model, "threshold": threshold, "ratio": ratio, "mutual": mutual}
+    options |= {"min_inliers": min_inliers, "seed": seed}
+    try:
+        sift.locate([], [], **options)  # refuses a bad option before any work
+        chosen = choose_device(device)
+        if output is not None:
+            _check_output(Path(output), [Path(a), Path(b)], overwrite)
+        frames = [_read(path, chosen) for path in (a, b)]
+        keypoints = [_extract(path, *frame, max_keypoints) for path, frame in zip((a, b), frames, strict=True)]
+        location: Any = sift.locate(*keypoints, **options)
+        record = _as_record(frames[0][0], keypoints, location, model)
+        if as_json:
+            print(json.dumps({"a": a, "b": b} | record))
+        else:
+            _print_text(a, b, record)
+        if output is not None:
+            _write(output, [image for image, _ in frames], keypoints, location)
+    except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
+        message = str(error) or "out of memory; resize the images"
+        named = r"^(model|threshold|ratio|min_inliers|max_keypoints|seed|device)(?= must )"
+        say("error: " + re.sub(named, lambda name: "--" + name[0].replace("_", "-"), message))
+        raise typer.Exit(REFUSED) from None
+    if not record["found"]:
+        raise typer.Exit(NOT_FOUND)
+
+
+def _check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
+    from gpuseg.io._labels import software_of
+
+    try:
+        if path.is_dir() or path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+            raise ValueError(f"--output must be a file that ends in .png, .jpg or .jpeg, got {path}")
+        path = path.resolve()  # "new/../a.png" does not exist yet, but would once its folder is made
+        if not path.exists():
+            return
+        if any(image.exists() and path.samefile(image) for image in inputs):
+            raise ValueError(f"the picture would replace the input {path}; choose another --output")
+        if not overwrite and software_of(path) != SOFTWARE:
+            raise ValueError(f"{path} is in the way, and gpuseg match did not write it; move it or pass --overwrite")
+    except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
+        raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
+    """Return a file's image, and the mask of its pixels that are not transparent."""
+    from gpuseg.io._images import read_frame
+
+    try:
+        image, mask, notes = read_frame(path)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
+    for note in notes:
+        say(f"note: {path} {note}")
+    return image.to(device), None if mask is None else mask.to(device)
+
+
+def _extract(path: str, image: "Tensor", mask: "Tensor | None", max_keypoints: int | None) -> "Keypoints":
+    from gpuseg import sift
+
+    try:
+        return sift.extract(image, mask=mask, max_keypoints=max_keypoints)  # type: ignore[return-value]
+    except (ValueError, TypeError) as error:
+        raise ValueError(error if str(error).startswith("max_keypoints") else f"cannot use {path}: {error}") from error
+
+
+def _as_record(image: "Tensor", keypoints: list["Keypoints"], location: "Location", model: str) -> dict[str, Any]:
+    found, (bottom, right) = bool(location.found), (side - 1 for side in image.shape[1:])
+    corners = location.project(location.transform.new_tensor([[0, 0], [right, 0], [right, bottom], [0, bottom]]))
+    return {
+        "found": found,
+        "model": model,
+        "transform": location.transform.tolist() if found else None,
+        "corners": [xy if all(map(math.isfinite, xy)) else None for xy in corners.tolist()] if found else None,
+        "error": float(location.error) if found else None,
+        "inliers": int(location.inliers.sum()),
+        "matches": int(location.matches.valid.sum()),
+        "keypoints": [int(each.valid.sum()) for each in keypoints],
+    }
+
+
+def _print_text(a: str, b: str, record: dict[str, Any]) -> None:
+    counts = "{:,} matches between {:,} and {:,} keypoints".format(record["matches"], *record["keypoints"])
+    if not record["found"]:
+        say(f"Not found: {a} is not in {b} (no {record['model']} transform is supported by the {counts})", sys.stdout)
+        return
+    say(f"Found {a} in {b}: {record['inliers']:,} inliers of {counts}, error {record['error']:.2f} px", sys.stdout)
+    print(f"Transform ({record['model']}) from (x, y, 1) in A to B:")
+    for row in record["transform"]:
+        print("".join(f"{value + 0:>16.7g}" for value in row))
+    places = ("beyond the horizon" if xy is None else "({:z.1f}, {:z.1f})".format(*xy) for xy in record["corners"])
+    print("Corners of A in B, clockwise from the top left: " + ", ".join(places))
+
+
+def _write(path: str, images: list["Tensor"], keypoints: list["Keypoints"], location: "Location") -> None:
+    """Draw the inliers and the outline or, if nothing was found, the matches that were rejected."""
+    from gpuseg import io, viz
+
+    width = min(max(1, max(max(image.shape[1:]) for image in images) / PIXELS_PER_LINE_WIDTH), 64)
+    scene = viz.outline(images[1], location, images[0].shape[1:], width=3 * width)
+    shown, color = (location, (255, 255, 0)) if location.found else (location.matches, (255, 64, 64))
+    picture: Any = viz.matches(images[0], scene, keypoints[0], keypoints[1], shown, limit=60, color=color, width=width)
+    try:
+        io.write_picture(path, picture, software=SOFTWARE)
+    except OSError as error:
+        raise ValueError(f"cannot write to {path}: {error.strerror}") from error

@@ -1,0 +1,150 @@
+"""Finding one image in another: matches, groups that agree on a pose, RANSAC, and the decision to believe it."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.inputs import check_same_device, check_tensor
+from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
+from gpuseg._core.precision import full_precision
+from gpuseg._core.seeds import check_seed
+from gpuseg.sift._keypoints import Keypoints
+from gpuseg.sift._match import Matches, check_ratio, match_batch
+from gpuseg.sift._poses import bounds, distinct, gather_evidence, pose_groups
+from gpuseg.sift._ransac import best_hypotheses, refine, support
+from gpuseg.sift._sets import KeypointSets, Pairs, take
+from gpuseg.sift._transforms import MAX_TURN, SAMPLE_SIZE, Model, project, spread, squared_errors
+
+POSE_GROUPS = 5  # the fullest bins that are tried, beside all matches as one group
+SPARE_INLIERS = 4  # asked for by default, beyond those that any transform of the model would fit
+FALSE_ALARMS = 1e-3  # fits as good as an accepted one that random matches may be expected to offer
+MAX_TRIALS = 2**20
+
+
+class Location(NamedTuple):
+    """Where image a lies in image b, for a pair or for each of a batch. Unless `found`, only `matches` is not zero."""
+
+    transform: Tensor  # (3, 3) float32, from (x, y, 1) in a to a positive multiple of (x, y, 1) in b
+    found: Tensor  # () bool
+    inliers: Tensor  # (M,) bool: which of the matches agree with the transform
+    error: Tensor  # () float32: the inliers' root mean square distance from where it puts them, in pixels of b
+    matches: Matches
+
+    def project(self, xy: Tensor) -> Tensor:
+        """Map (N, 2) or (B, N, 2) points of a into b. They are NaN where nothing was found, and beyond the horizon."""
+        xy = check_tensor("xy", xy)
+        if xy.ndim < 2 or xy.shape[-1] != 2 or xy.shape[:-2] not in ((), self.found.shape):
+            raise ValueError(f"xy must be (N, 2), or (B, N, 2) for a batch of B, got {tuple(xy.shape)}")
+        check_same_device("xy", xy, "the location", self.transform)
+        landed, depth = project(self.transform.double(), xy.double())
+        return landed.where(depth[..., None] > 0, torch.nan).float()
+
+
+class _Search(NamedTuple):
+    model: Model
+    threshold: float
+    min_inliers: int
+    trials: int
+    seed: int
+
+
+@full_precision
+def locate(
+    a: KeypointSets,
+    b: KeypointSets,
+    *,
+    model: Model = "homography",
+    threshold: float = 3,
+    ratio: float = 0.8,
+    mutual: bool = False,
+    min_inliers: int | None = None,
+    trials: int = 128,
+    seed: int = 0,
+) -> Location | list[Location]:
+    """Find the transform that takes image a into image b, or that there is none.
+
+    Matches vote for a position, scale and rotation (Lowe, IJCV 2004, section 7.3). RANSAC runs in the fullest bins
+    and on all matches, and each winner is refitted to its inliers. The best is `found` if its inliers are at
+    enough distinct places, spread out, and more than chance would give.
+
+    Args:
+        a, b: `Keypoints` of one image, a batch or a list. One image goes with every item of the other side.
+        model: "similarity", "affine" or "homography".
+        threshold: how far an inlier may be from where the transform puts it, in pixels of b.
+        ratio, mutual: as for `match`.
+        min_inliers: by default 6, 7 and 8 for the three models.
+        trials: samples drawn from each group.
+        seed: decides the samples.
+
+    >>> xy = 100 * torch.rand(20, 2, generator=torch.Generator().manual_seed(0))
+    >>> ones = torch.ones(20)
+    >>> a = Keypoints(xy, ones, ones, ones, torch.eye(20), ones.bool())
+    >>> location = locate(a, a._replace(xy=2 * xy + 5, scale=2 * ones), model="similarity")
+    >>> bool(location.found), location.project(torch.tensor([[10.0, 0]])).round().tolist()
+    (True, [[25.0, 5.0]])
+    """
+    check_choice("model", model, SAMPLE_SIZE)
+    ratio, mutual = check_ratio(ratio), check_flag("mutual", mutual)
+    fewest = SAMPLE_SIZE[model] + SPARE_INLIERS if min_inliers is None else min_inliers
+    search = _Search(
+        model,
+        check_number("threshold", check_positive("threshold", threshold), minimum=1e-6, maximum=1e6),
+        check_integer("min_inliers", fewest, minimum=SAMPLE_SIZE[model] + 2, maximum=2**31),
+        check_integer("trials", trials, minimum=1, maximum=MAX_TRIALS),
+        check_seed(seed),
+    )
+
+    def stage(a: Keypoints, b: Keypoints) -> tuple[list[Tensor], list[Tensor]]:
+        matches = match_batch(a, b, ratio, mutual)
+        inliers, *others = _locate_batch(a, b, matches, search)
+        return [inliers, *matches], others
+
+    def record(inliers: Tensor, *fields: Tensor) -> Location:
+        transform, found, error = fields[4:]
+        return Location(transform, found, inliers, error, Matches(*fields[:4]))
+
+    return Pairs(a, b).map(stage, record, bytes_per_keypoint=4096, bytes_per_pair=2**22)
+
+
+def _locate_batch(a: Keypoints, b: Keypoints, matches: Matches, search: _Search) -> tuple[Tensor, ...]:
+    """Return the inliers, transform, found and error of each item."""
+    model, threshold, batch = search.model, search.threshold, len(matches.valid)
+    if matches.valid.shape[1] < search.min_inliers:
+        nothing = a.valid.new_zeros(batch)
+        return torch.zeros_like(matches.valid), a.xy.new_zeros(batch, 3, 3), nothing, a.xy.new_zeros(batch)
+
+    evidence = gather_evidence(a, b, matches)
+    counted = distinct(evidence, matches)
+    groups = torch.cat([pose_groups(evidence, counted, *bounds(a), POSE_GROUPS), counted[:, None]], 1)
+    chances = groups * (1.05 - matches.ratio[:, None].double())  # clear matches are more often right
+    transforms = best_hypotheses(model, evidence, chances, counted, threshold, search.trials, search.seed)
+    transforms = refine(model, transforms, evidence, counted, threshold)  # (B, G, 3, 3)
+
+    errors, _ = squared_errors(transforms, take(evidence, (slice(None), None)))
+    inliers = counted[:, None] & (errors < threshold**2)
+    believed = inliers.sum(2) >= search.min_inliers
+    believed &= _beats_chance(inliers.sum(2), counted.sum(1, keepdim=True), bounds(b)[1], search)
+    for xy in (evidence.source, evidence.target):
+        believed &= spread(model, xy[:, None], inliers) > min(threshold, 3) / 2
+
+    best = support(errors, counted, threshold).where(believed, -1).argmax(1)
+    items, found = torch.arange(batch, device=best.device), believed.any(1)
+    transform, errors = transforms[items, best], errors[items, best]
+    transform = transform / transform[:, 2:, 2:].abs().clamp(min=1e-12)
+    inliers = matches.valid & (errors < threshold**2) & found[:, None]
+    error = (errors.where(inliers, 0).sum(1) / inliers.sum(1).clamp_(min=1)).sqrt_()
+    return inliers, transform.where(found[:, None, None], 0).float(), found, error.float()
+
+
+def _beats_chance(inliers: Tensor, matches: Tensor, size: Tensor, search: _Search) -> Tensor:
+    """Whether (B, G) numbers of inliers are too many for (B, 1) random matches into an image of (B, 2) size.
+
+    Of n matches, C(n, k) C(k, s) p^(k - s) sets of k are expected to fit a transform through s of them, where p
+    is the chance that one has the right place and angle.
+    """
+    n, k, s = matches.double(), inliers.double(), SAMPLE_SIZE[search.model]
+    p = (math.pi * search.threshold**2 / size.prod(1, keepdim=True)).clamp_(max=1) * (MAX_TURN / math.pi)
+    log_sets = (n + 1).lgamma() - (n - k + 1).lgamma() - (k - s + 1).lgamma() - math.lgamma(s + 1)
+    return log_sets + (k - s) * p.log() < math.log(FALSE_ALARMS)
