@@ -70,11 +70,12 @@ def _take_picks(graph: EdgeList | Grid, regions: Regions, quota: Tensor) -> Tens
     # Each image's picks sort from -2³¹ up, by cost, and its roots come after them at 0.
     ranked, order = ((best >> 32) * (parent != node)).add_(regions.image, alpha=2**32).sort(stable=True)
     first = torch.searchsorted(ranked, (torch.arange(len(quota), device=quota.device) << 32) - 2**31)
-    is_cheap = node < (first + quota).index_select(0, regions.image.index_select(0, order))
-    is_cheap = torch.empty_like(is_cheap).scatter_(0, order, is_cheap)
+    rank = torch.empty_like(node).scatter_(0, order, node).sub_(first.int().index_select(0, regions.image))
+    is_cheap = rank < quota.int().index_select(0, regions.image)
 
     # A region that followed a smaller one would land wherever that goes, at a cost that nobody has weighed.
     is_safe = (regions.size <= regions.size.index_select(0, parent)).logical_or_(best == best.index_select(0, parent))
+    is_safe.logical_or_(rank == 0)  # or a quota filled with unsafe picks of tied cost would stop the merging short
     return torch.where(is_cheap.logical_and_(is_safe), parent, node)
 
 

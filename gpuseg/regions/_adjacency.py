@@ -116,7 +116,7 @@ def find_borders(
     batch, *size = index.shape
     if (nodes := max(batch * width, 1)) > MAX_NODES:
         raise ValueError(f"{batch} maps of {width:,} rows are past the limit of {MAX_NODES:,}; lower num_regions")
-    p, q = _border_pixels(index, check_connectivity(connectivity, len(size)))
+    p, q = border_pixels(index, check_connectivity(connectivity, len(size)))
     item = p // index.shape[1:].numel()
     a, b = (index.flatten().index_select(0, end).add_(item, alpha=width) for end in (p, q))
     pair, border, length = a.minimum(b).mul_(nodes).add_(a.maximum(b)).unique(return_inverse=True, return_counts=True)
@@ -129,7 +129,7 @@ def find_borders(
     return Borders(pair // nodes, pair % nodes, length, mean)
 
 
-def _border_pixels(index: Tensor, connectivity: int) -> tuple[Tensor, Tensor]:
+def border_pixels(index: Tensor, connectivity: int) -> tuple[Tensor, Tensor]:
     """Return the pairs of neighbours that are in two different regions, numbered through the batch."""
     offsets, inside = OFFSETS[index.ndim - 1][connectivity], index != MASKED
     crosses = torch.zeros(len(offsets), *index.shape, dtype=torch.bool, device=index.device)

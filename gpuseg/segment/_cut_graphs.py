@@ -13,10 +13,9 @@ from gpuseg.cluster._spectral import embed_
 from gpuseg.ops.nearest import pick
 from gpuseg.ops.pairwise import squared_distances
 from gpuseg.ops.sums import add_rows_, sum_by_group
-from gpuseg.regions._adjacency import _border_pixels
-from gpuseg.segment._appearance import appearance
+from gpuseg.regions._adjacency import border_pixels
+from gpuseg.segment._appearance import appearance_despite_shading
 
-LIGHTNESS = 0.5  # shading changes it within an object, so it counts for less than colour
 # Differences are measured in units of their mean over the image's borders, so the range of values does not matter.
 BORDER_SCALE = 0.2
 COLOR_SCALE = 0.4
@@ -38,7 +37,7 @@ class Superpixels(NamedTuple):
         count, dims = max(1, int(labels.max()) + 1), labels.ndim - 1
         slots = labels.flatten(1).remainder(count + 1)
         areas = sum_by_group(torch.ones_like(slots), slots, count + 1)[:, :count].double()
-        pixel_pairs = torch.stack(_border_pixels(labels, 2 * dims))
+        pixel_pairs = torch.stack(border_pixels(labels, 2 * dims))
         near, far = slots.flatten()[pixel_pairs]
         return Superpixels(slots, areas, pixel_pairs, (pixel_pairs[0] // slots.shape[1] * count + near) * count + far)
 
@@ -60,9 +59,7 @@ class Superpixels(NamedTuple):
 
 def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple[Tensor, Tensor]:
     """Return the (B, R, count) spectral rows of the superpixels, and their (B, R) shares of the volume."""
-    colors = appearance(chunk).flatten(2).mT.to(torch.float64, memory_format=torch.contiguous_format)
-    if colors.shape[2] in (1, 3):
-        colors[..., 0] *= LIGHTNESS
+    colors = appearance_despite_shading(chunk).flatten(2).mT.to(torch.float64, memory_format=torch.contiguous_format)
     lengths, areas, dims = superpixels.along_borders(), superpixels.areas, len(chunk.size)
     total_length = lengths.sum((1, 2), keepdim=True).clamp_(min=1)
 

@@ -7,6 +7,7 @@ from gpuseg._core.numbering import number_by_first
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components
 from gpuseg.ops import edges, keys, pointers
+from gpuseg.regions._adjacency import border_pixels
 from gpuseg.regions._parts import connected_parts
 
 MAIN_PIECE_BONUS = 4  # a cluster's largest piece yields its place only to a stray piece this many times larger
@@ -41,15 +42,9 @@ def _graph(u: Tensor, v: Tensor, weight: Tensor, count: int) -> EdgeList:
 
 def _touching(piece: Tensor) -> tuple[Tensor, Tensor]:
     """List the pairs of pieces, other than 0, that share a pixel's side in (B, *size) maps."""
-    pairs = []
-    for axis in range(1, piece.ndim):
-        near, far = (piece.narrow(axis, start, piece.shape[axis] - 1).flatten() for start in (0, 1))
-        near, far = edges.select(near != far, near, far)
-        pairs.append(near.minimum(far).long() << 32 | near.maximum(far))
-    unique = torch.cat(pairs).unique()
-    u, v = (unique >> 32).int(), unique.int()
-    u, v = edges.select(u, u, v)
-    return u, v
+    near, far = (piece.flatten().index_select(0, end) for end in border_pixels(piece - 1, 2 * (piece.ndim - 1)))
+    pairs = (near.minimum(far).long() << 32 | near.maximum(far)).unique()
+    return (pairs >> 32).int(), pairs.int()
 
 
 def _is_largest(area: Tensor, group: Tensor) -> Tensor:

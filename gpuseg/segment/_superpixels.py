@@ -15,11 +15,10 @@ from gpuseg.graph._keyed import Grid
 from gpuseg.graph._pixels import OFFSETS
 from gpuseg.graph._ward import merge_down_to
 from gpuseg.ops import grid
-from gpuseg.segment._appearance import appearance
+from gpuseg.segment._appearance import appearance_despite_shading
 
 COMPACTNESS = 4.0
-LIGHTNESS = 0.5  # shading changes it within an object, so it counts for less than colour
-JITTER = 0.005  # of white
+JITTER = 0.005  # of white; less below the default compactness, or it would drown the faint edges that are asked for
 
 
 @full_precision
@@ -68,14 +67,13 @@ def superpixel_labels(
         return torch.empty(0, *size, dtype=torch.int64, device=device)
     inside = torch.ones(len(chunk.items), *size, dtype=torch.bool, device=device) if chunk.mask is None else chunk.mask
     n_segments, steps = min(n_segments, MAX_PIXELS), spacing or [1.0] * len(size)
-    colors = appearance(chunk)
-    if colors.shape[1] in (1, 3):
-        colors[:, 0] *= LIGHTNESS
+    colors = appearance_despite_shading(chunk)
     axes = torch.meshgrid(*(torch.arange(length, device=device) for length in size), indexing="ij")
 
     # Between single pixels the position adds the same to every cost, so a hash of it takes its place.
     offsets = OFFSETS[len(size)][2 * len(size)]
-    jittered = torch.cat([colors, (_hashed(axes) * JITTER).expand(len(colors), 1, *size)], dim=1)
+    jitter = _hashed(axes) * (JITTER * min(compactness / COMPACTNESS, 1))
+    jittered = torch.cat([colors, jitter.expand(len(colors), 1, *size)], dim=1)
     pixels = Grid(grid.edge_keys(jittered, chunk.mask, offsets, False), grid.steps_of(offsets, size))
 
     inside = inside.flatten(1)

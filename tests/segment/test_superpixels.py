@@ -31,6 +31,21 @@ def test_exactly_n_connected_regions(shape, n, kind, device):
         assert_connected(labels)
 
 
+@pytest.mark.parametrize("compactness", [0, 4, 1000])
+def test_the_count_is_exact_where_costs_tie(compactness):
+    images = (torch.rand(40, 1, 2, 10, generator=seeded(0)) > torch.linspace(0, 1, 40).view(-1, 1, 1, 1)).float()
+    for tied in (images, images.view(10, 1, 8, 10)):
+        for n in range(1, tied[0].numel(), 1 + tied.shape[2] // 4):
+            assert superpixels(tied, n, compactness).amax((1, 2)).tolist() == [n - 1] * len(tied)
+
+
+@pytest.mark.parametrize("compactness", [0, 0.001])
+def test_a_low_compactness_follows_the_faint_edges_of_a_dark_scan(compactness):
+    y, x = torch.meshgrid(torch.arange(48), torch.arange(48), indexing="ij")
+    disc = ((y - 22) ** 2 + (x - 25) ** 2 < 15**2).long()
+    assert metrics.achievable_accuracy(superpixels((1000 + 20 * disc).to(torch.uint16), 30, compactness), disc) == 1
+
+
 @pytest.mark.parametrize("n", [1, 30, 200, 5000])
 def test_the_count_is_clamped_by_the_mask(n):
     measure = pytest.importorskip("skimage.measure")
