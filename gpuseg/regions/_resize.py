@@ -48,8 +48,8 @@ def resize_bytes(old: Sequence[int], new: Sequence[int], device: torch.device) -
     return math.ceil(needed / math.prod(old))
 
 
-def resize_by_majority(labels: Tensor, size: Sequence[int]) -> Tensor:
-    """Resize (B, *any size) int64 maps to (B, *size)."""
+def resize_by_majority(labels: Tensor, size: Sequence[int], *, masked_votes: bool = True) -> Tensor:
+    """Resize (B, *any size) int64 maps to (B, *size). Without `masked_votes`, -1 wins only where it is alone."""
     dims = len(size)
     votes, axis_weights = labels, []
     for axis in reversed(range(dims)):
@@ -65,7 +65,10 @@ def resize_by_majority(labels: Tensor, size: Sequence[int]) -> Tensor:
     for weights in axis_weights:  # from the last axis to the first
         weight = (weights.T[rest % weights.shape[1], :, None] * weight[:, None]).flatten(1)
         rest = rest // weights.shape[1]
-    return winner.index_copy_(0, mixed, _heaviest(votes.T[mixed], weight)).view(len(labels), *size)
+    votes = votes.T[mixed]
+    if not masked_votes:
+        weight *= votes != MASKED
+    return winner.index_copy_(0, mixed, _heaviest(votes, weight)).view(len(labels), *size)
 
 
 def _most_sources(old: int, new: int) -> int:

@@ -63,7 +63,8 @@ def _snap_scores(scores: Tensor, rows: Rows) -> Tensor:
 def _snap_classes(classes: Tensor, rows: Rows) -> Tensor:
     values = classes.long()
     names, ranks = values.unique(return_inverse=True)
-    fine = resize_by_majority(ranks.masked_fill_(values == MASKED, MASKED), rows.of_pixel.shape[1:])
+    ranks.masked_fill_(values == MASKED, MASKED)
+    fine = resize_by_majority(ranks, rows.of_pixel.shape[1:], masked_votes=False)
     winner = _most_common(fine, len(names), rows)
     table = torch.cat([names, names.new_full((1,), MASKED)])[winner]  # a winner of -1 reads the last entry
     if classes.dtype == torch.bool:

@@ -14,6 +14,17 @@ def most_common(values):
     return min(Counter(values).items(), key=lambda item: (-item[1], item[0] == -1, item[0]))[0]
 
 
+def resized_by_vote(labels, new, left_out=None):
+    """Resize a batch by counting votes on the grid that both sizes divide."""
+    fine, old, result = labels, labels.shape[1:], labels.new_empty(len(labels), *new)
+    for axis, length in enumerate(new, start=1):
+        fine = fine.repeat_interleave(length, axis)
+    for item, *cell in np.ndindex(result.shape):
+        block = fine[item][tuple(slice(at * length, (at + 1) * length) for at, length in zip(cell, old, strict=True))]
+        result[(item, *cell)] = most_common([vote for vote in block.flatten().tolist() if vote != left_out] or [-1])
+    return result
+
+
 @pytest.mark.parametrize("factor", [1, 2**50, -7])
 def test_relabel_numbers_in_raster_order(factor, device):
     labels = label_maps(3, 14, 15)
@@ -44,13 +55,7 @@ def test_connected_components_equal_scikit_image(size, connectivity, device):
 )
 def test_resize_equals_a_vote_on_the_common_grid(old, new, device):
     labels = torch.randint(-2, 3, (2, *old), generator=seeded(1))
-    fine = labels
-    for axis, length in enumerate(new, start=1):
-        fine = fine.repeat_interleave(length, axis)
-    found = regions.resize(labels.to(device), new).cpu()
-    for item, *cell in np.ndindex(2, *new):
-        block = fine[item][tuple(slice(at * length, (at + 1) * length) for at, length in zip(cell, old, strict=True))]
-        assert found[(item, *cell)] == most_common(block.flatten().tolist())
+    assert regions.resize(labels.to(device), new).cpu().equal(resized_by_vote(labels, new))
 
 
 def test_resized_labels_keep_their_rows():
@@ -100,7 +105,7 @@ def test_merge_small_reaches_across_a_corner_only_with_8_neighbours():
 def test_snap_gives_each_region_its_most_common_class(coarse, size, device):
     labels = label_maps(2, *size)
     classes = torch.tensor([-1, -5, 0, 2**60])[torch.randint(4, (2, *coarse), generator=seeded(0))]
-    fine, expected = regions.resize(classes, size), torch.full_like(labels, -1)
+    fine, expected = resized_by_vote(classes, size, left_out=-1), torch.full_like(labels, -1)
     for item in range(2):
         for label in set(labels[item].unique().tolist()) - {-1}:
             votes = [vote for vote in fine[item][labels[item] == label].tolist() if vote != -1]
@@ -147,3 +152,8 @@ LABELS = torch.arange(6).repeat(5, 1)
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_snap_gives_no_vote_to_unknown_pixels_of_a_finer_prediction():
+    finer = torch.tensor([[-1, -1, 3, -1, -1, -1, 5, 4, 4]])
+    assert regions.snap(finer, torch.tensor([[0, 1, 2]])).tolist() == [[3, -1, 4]]
