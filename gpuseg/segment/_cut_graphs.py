@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.points import check_points
@@ -15,6 +14,7 @@ from gpuseg.ops.pairwise import squared_distances
 from gpuseg.ops.sums import add_rows_, sum_by_group
 from gpuseg.regions._adjacency import border_pixels
 from gpuseg.segment._appearance import appearance_despite_shading
+from gpuseg.segment._feature_maps import Maps, cell_table
 
 # Differences are measured in units of their mean over the image's borders, so the range of values does not matter.
 BORDER_SCALE = 0.2
@@ -85,13 +85,11 @@ def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple
     return embed_(Graph(edges, areas > 0, itself), count)[1:]
 
 
-def patch_embedding(
-    features: list[Tensor], chunk: Chunk, superpixels: Superpixels, count: int
-) -> tuple[Tensor, Tensor]:
+def patch_embedding(features: Maps, chunk: Chunk, superpixels: Superpixels, count: int) -> tuple[Tensor, Tensor]:
     """Embed the patches of each item's (F, *grid) features, and return what `color_embedding` does."""
-    vectors = pad_sequence([item.flatten(1).mT for item in features], batch_first=True)  # (B, P, F)
+    vectors, grids = cell_table(features, chunk)  # (B, P, F)
     (batch, regions), patches = superpixels.areas.shape, vectors.shape[1]
-    cell = superpixels.slots * patches + _patch_of_pixels(features, chunk)
+    cell = superpixels.slots * patches + _patch_of_pixels(grids, chunk)
     overlap = sum_by_group(torch.ones_like(cell), cell, (regions + 1) * patches).view(batch, -1, patches)[:, :-1]
     covered = overlap.sum(1)  # (B, P) pixels within the mask
 
@@ -104,10 +102,9 @@ def patch_embedding(
     return volumes @ pick(rows, graph.stand_in) / shares.clamp(min=1e-300)[..., None], shares
 
 
-def _patch_of_pixels(features: list[Tensor], chunk: Chunk) -> Tensor:
-    """Return the (B, N) patch under each pixel's centre, when each item's grid spans its own image."""
-    device = features[0].device
-    grids = torch.tensor([item.shape[1:] for item in features], device=device)
+def _patch_of_pixels(grids: Tensor, chunk: Chunk) -> Tensor:
+    """Return the (B, N) patch under each pixel's centre, when grids of (B, dims) sizes each span their own image."""
+    device = grids.device
     extent = torch.tensor([chunk.size], device=device) if chunk.extent is None else chunk.extent
     patch = grids.new_zeros(len(grids), 1)
     for axis, length in enumerate(chunk.size):

@@ -13,7 +13,7 @@ from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.labels import MASKED
 from gpuseg.ops.sums import sum_by_group
 
-Maps = Tensor | list[Tensor]  # (B, F, h, w), or one (F, h, w) for each item
+Maps = Tensor | list[Tensor]  # (B, F, *grid), or one (F, *grid) for each item
 
 
 class _Taps(NamedTuple):
@@ -24,16 +24,16 @@ class _Taps(NamedTuple):
     weights: Tensor  # (B, n, 2) float32
 
 
-def check_features(features: object, images: Tensors) -> Maps:
-    """Return the feature maps of checked `images`, with a batch axis or as a list."""
+def check_features(features: object, images: Tensors, dims: int = 2) -> Maps:
+    """Return the feature maps of checked `images` of `dims` spatial axes, with a batch axis or as a list."""
     if isinstance(images, Tensor):
-        return _check_map("features", features, "images", images)
+        return _check_map("features", features, "images", images, dims)
     if not isinstance(features, list | tuple):
         raise TypeError(f"features must be a list, as images is, got {type(features).__name__}")
     if len(features) != len(images):
         raise ValueError(f"features must have {len(images)} items, as images has, got {len(features)}")
     maps = [
-        _check_map(f"features[{item}]", value, f"images[{item}]", image)[0]
+        _check_map(f"features[{item}]", value, f"images[{item}]", image, dims)[0]
         for item, (value, image) in enumerate(zip(features, images, strict=True))
     ]
     if len(channels := {len(one) for one in maps}) > 1:
@@ -41,14 +41,15 @@ def check_features(features: object, images: Tensors) -> Maps:
     return maps
 
 
-def _check_map(name: str, value: object, image_name: str, image: Tensor) -> Tensor:
-    tensor, lead = check_tensor(name, value), tuple(image.shape[:-3])
+def _check_map(name: str, value: object, image_name: str, image: Tensor, dims: int) -> Tensor:
+    tensor, lead = check_tensor(name, value), tuple(image.shape[: -dims - 1])
     if not tensor.is_floating_point():
         raise TypeError(f"{name} must hold floats, got {tensor.dtype}; convert it with .float()")
-    if tensor.ndim != len(lead) + 3 or tensor.shape[:-3] != lead or 0 in tensor.shape[-3:]:
+    if tensor.ndim != len(lead) + 1 + dims or tensor.shape[: len(lead)] != lead or 0 in tensor.shape[len(lead) :]:
+        grid = ", ".join("dhw"[-dims:])
         raise ValueError(
-            f"{name} must have shape ({', '.join([*map(str, lead), 'F, h, w'])}) to match {image_name}, "
-            f"got {tuple(tensor.shape)}; arrange a transformer's patch tokens with .mT.unflatten(-1, (h, w))"
+            f"{name} must have shape ({', '.join([*map(str, lead), 'F', grid])}) to match {image_name}, "
+            f"got {tuple(tensor.shape)}; arrange a transformer's patch tokens with .mT.unflatten(-1, ({grid}))"
         )
     check_same_device(name, tensor, image_name, image)
     return tensor.detach() if lead else tensor.detach()[None]
@@ -60,7 +61,7 @@ def pooled_features(maps: Maps, chunk: Chunk, leaves: Tensor, share: Tensor) -> 
     Each image's means are scaled to a mean square norm of 1, over leaves that have (B, R) `share`s of its area.
     A cell counts only if it is the nearest to some pixel inside the mask.
     """
-    table, grid = _cells(maps, chunk)
+    table, grid = cell_table(maps, chunk)
     (batch, cells, channels), count = table.shape, share.shape[1]
     rows, columns = (_taps(grid[:, axis], chunk, axis) for axis in range(2))
     item = torch.arange(batch, device=leaves.device)[:, None, None]
@@ -88,8 +89,8 @@ def pooled_features(maps: Maps, chunk: Chunk, leaves: Tensor, share: Tensor) -> 
     return means / mean_square.sqrt_().float().clamp_(min=1e-20)[..., None]
 
 
-def _cells(maps: Maps, chunk: Chunk) -> tuple[Tensor, Tensor]:
-    """Return the chunk's maps as (B, cells, F), padded with zeros, and their (B, 2) heights and widths."""
+def cell_table(maps: Maps, chunk: Chunk) -> tuple[Tensor, Tensor]:
+    """Return the chunk's maps as (B, cells, F), padded with zeros, and the (B, dims) sizes of their grids."""
     if isinstance(maps, Tensor):
         table, sizes = chunk.take(maps).flatten(2).mT, [maps.shape[2:]] * len(chunk.items)
     else:

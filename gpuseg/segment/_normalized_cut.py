@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import renumber
 from gpuseg._core.parameters import check_flag, check_integer
 from gpuseg._core.precision import full_precision
@@ -15,6 +14,7 @@ from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._linkage import graph_merges
 from gpuseg.cluster._spectral import group_rows, items_at_once, jittered
 from gpuseg.segment._cut_graphs import Superpixels, color_embedding, patch_embedding
+from gpuseg.segment._feature_maps import check_features
 from gpuseg.segment._superpixels import superpixel_labels
 
 SUPERPIXELS, SUPERPIXELS_FOR_FEATURES, SUPERPIXELS_PER_SEGMENT = 400, 1000, 4
@@ -41,7 +41,7 @@ def normalized_cut(
         images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
         n_segments: exactly this many, but no more than there are pixels, and if `connected` no fewer than the
             mask has connected parts.
-        features: (B, F, h, w), or (F, h, w) for one image, or a list of those: a grid that spans the whole image.
+        features: ([B,] F, [d,] h, w) floats, or a list for a list: a grid that spans the whole image.
         n_superpixels: the pieces that regions are made of; by default 400, with `features` 1,000, and at least
             4 for each segment.
         connected: each region is connected through pixel sides. If False, one may hold alike things that lie apart.
@@ -62,12 +62,12 @@ def normalized_cut(
         usual = SUPERPIXELS if features is None else SUPERPIXELS_FOR_FEATURES
         n_superpixels = max(usual, SUPERPIXELS_PER_SEGMENT * n_segments)
     n_superpixels = check_integer("n_superpixels", n_superpixels, minimum=n_segments)
-    grids = None if features is None else _check_features(features, images, batch)
+    grids = None if features is None else check_features(features, images, batch.spatial_dims)
 
     stacks = [images] if isinstance(images, Tensor) else images
     pixels = [math.prod(stack.shape[-batch.spatial_dims :]) for stack in stacks]
     _graphs_at_once(min(n_superpixels, max(pixels, default=1)), batch.device, "ask for fewer segments or superpixels")
-    patches = max((math.prod(grid.shape[1:]) for grid in grids or ()), default=1)
+    patches = max((math.prod(grid.shape[1:]) for grid in (() if grids is None else grids)), default=1)
     patch_step = items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")
 
     def cut(chunk: Chunk, pieces: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def normalized_cut(
         if grids is None:
             rows, shares = color_embedding(chunk, superpixels, count)
         else:
-            rows, shares = patch_embedding([grids[item] for item in chunk.items], chunk, superpixels, count)
+            rows, shares = patch_embedding(grids, chunk, superpixels, count)
         rows = torch.nn.functional.pad(rows, (0, count - rows.shape[2]))  # there may be fewer patches than that
         if connected:
             labels = _merge_neighbours(jittered(rows, shares, seed), shares, superpixels, count)
@@ -115,28 +115,3 @@ def _graphs_at_once(superpixels: int, device: torch.device, remedy: str) -> int:
 def _part_of(chunk: Chunk, span: slice) -> Chunk:
     mask, extent = (None if field is None else field[span] for field in (chunk.mask, chunk.extent))
     return Chunk(chunk.images[span], mask, None, extent, chunk.items[span])
-
-
-def _check_features(features: object, images: Tensors, batch: Batch) -> list[Tensor]:
-    """Return one (F, *grid) tensor for each image."""
-    axes = batch.spatial_dims + 1
-    if isinstance(images, Tensor):
-        stacks = [check_tensor("features", features)]
-    elif isinstance(features, list | tuple):
-        stacks = [check_tensor(f"features[{item}]", grid) for item, grid in enumerate(features)]
-    else:
-        raise TypeError(f"features must be a list, as images is, got {type(features).__name__}")
-    batched = isinstance(images, Tensor) and images.ndim > axes
-    grids: list[Tensor] = []
-    for stack in stacks:
-        if stack.ndim not in ((axes + 1,) if batched else (axes, axes + 1)) or 0 in stack.shape[-axes:]:
-            shape = f"({'B, ' * batched}F, {', '.join('dhw'[1 - axes :])})"
-            raise ValueError(f"features must be {shape}, got {tuple(stack.shape)}; lay tokens out on their grid")
-        if stack.device != batch.device:
-            raise ValueError(f"features is on {stack.device} and images on {batch.device}; move one of them with .to()")
-        grids += stack.detach().unbind() if stack.ndim > axes else [stack.detach()]
-    if len(grids) != len(batch):
-        raise ValueError(f"features must hold one map for each of the {len(batch)} images, got {len(grids)}")
-    if len(widths := {len(grid) for grid in grids}) > 1:
-        raise ValueError(f"features must all have the same number of channels, got {sorted(widths)}")
-    return grids

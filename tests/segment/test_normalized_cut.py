@@ -106,11 +106,19 @@ def test_photographs_agree_with_people(data, device):
         ({"n_segments": 0}, "n_segments must be at least 1"),
         ({"n_superpixels": 3}, "n_superpixels must be at least 8"),
         ({"n_segments": 10**6}, "1,000,000 superpixels needs .* fewer segments"),
-        ({"features": torch.zeros(2, 16, 5)}, r"features must be \(B, F, h, w\)"),
-        ({"features": torch.zeros(3, 5, 4, 4)}, "each of the 2 images, got 3"),
+        ({"features": torch.zeros(2, 16, 5)}, r"features must have shape \(2, F, h, w\)"),
+        ({"features": torch.zeros(3, 5, 4, 4)}, r"\(2, F, h, w\) to match images, got \(3, "),
         ({"features": torch.zeros(2, 1, 1000, 1000)}, "1,000,000 patches needs .* coarser grid"),
     ],
 )
 def test_refuses(options, message):
     with pytest.raises(ValueError, match=message):
         normalized_cut(torch.zeros(2, 1, 1000, 1000), **options)
+
+
+def test_the_feature_maps_of_a_list_may_differ_in_dtype():
+    images, grid = list(scenes(2, 3, 12, 16)), torch.randn(5, 3, 4, generator=seeded(0))
+    features = [grid.half(), 1e6 * grid]  # past the range of the first
+    together = normalized_cut(images, 3, features=features, n_superpixels=20)
+    for labels, image, own in zip(together, images, features, strict=True):
+        assert labels.equal(normalized_cut(image, 3, features=own, n_superpixels=20))
