@@ -11,7 +11,8 @@ from gpuseg._core.parameters import check_choice
 from gpuseg._core.precision import full_precision, matmul
 from gpuseg.ops.polar import polar_
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._pyramid import Octave, Pyramid, groups, locate_levels, octaves_of, piece_length
+from gpuseg.sift._octaves import Octave, groups, locate_levels, piece_length
+from gpuseg.sift._pyramid import Pyramid, octaves_of
 from gpuseg.sift._rows import Rows, pack, unpack
 
 CELLS = 4  # along each side
@@ -48,7 +49,7 @@ def keypoints_at(xy: Tensor, scale: Tensor | float, angle: Tensor | float = 0.0)
 
 @full_precision
 def describe(pyramid: Pyramid, keypoints: Keypoints, *, normalization: str = "root") -> Keypoints:
-    """Return the keypoints, in their order, with 128 numbers each in OpenCV's layout (Lowe 2004, section 6).
+    """Return the valid keypoints, in order, with 128 numbers each in OpenCV's layout (Lowe 2004, section 6).
 
     `"lowe"` scales to unit length, clips at 0.2 and scales again. `"root"` then takes the square root of each
     entry's share of the sum (RootSIFT: Arandjelović and Zisserman 2012). A patch with no gradient gives zeros.
@@ -99,10 +100,10 @@ def _patches(octave: Octave, layer: Tensor, rows: Rows) -> Tensor:
 
 def _split(position: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
     """Return the sample before each position, from 0 to `limit`, and the fraction past it: NaN if there is none."""
-    before = position.nan_to_num_(-1).floor()
-    inside = torch.minimum(before, limit).clamp_(min=0)
-    excess = before.sub_(inside).add_(limit.clamp(max=0) * 0.5)  # an octave one sample wide has no inside
-    return inside.long(), position.sub_(inside).add_(excess.mul_(1e30).mul_(1e30).mul_(0))
+    before = position.floor()
+    inside = torch.minimum(before.nan_to_num(0), limit).clamp_(min=0)
+    fraction = position.sub_(before).masked_fill_((before < 0) | (before > limit), torch.nan)
+    return inside.long(), fraction
 
 
 def _histograms(patches: Tensor) -> Tensor:

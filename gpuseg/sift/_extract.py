@@ -11,8 +11,9 @@ from gpuseg._core.precision import full_precision
 from gpuseg.sift._descriptors import check_normalization, describe_rows
 from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
 from gpuseg.sift._keypoints import Keypoints
+from gpuseg.sift._octaves import Octave, nearest_level
 from gpuseg.sift._orientation import orient_rows
-from gpuseg.sift._pyramid import Octave, bytes_per_pixel, check_images, check_scales, gaussian_octaves, nearest_level
+from gpuseg.sift._pyramid import bytes_per_pixel, check_images, check_scales, gaussian_octaves
 from gpuseg.sift._rows import Rows, join, map_images, pack, strongest, upright_rows
 
 KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there

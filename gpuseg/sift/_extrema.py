@@ -10,11 +10,16 @@ from gpuseg._core.precision import full_precision
 from gpuseg.ops.constants import table
 from gpuseg.ops.pyramid import extreme_samples
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._pyramid import BORDER, Octave, Pyramid, groups, locate_levels, octaves_of, piece_length
+from gpuseg.sift._octaves import BORDER, Octave, groups, locate_levels, piece_length
+from gpuseg.sift._pyramid import Pyramid, octaves_of
 from gpuseg.sift._rows import Rows, join, pack, strongest, unpack, upright_rows
 
 MAX_FITS = 5
-LAST_OFFSET = 0.6  # a peak midway between samples sends each fit to the other one, so the last may overshoot 1/2
+# A peak midway between samples sends each fit on to the other one, and never settles within half a sample. That
+# loses one Gaussian blob in eight, so a round peak, which is well located all the same, may end further off.
+MIDWAY_OFFSET = 0.6
+ROUND_RATIO = 1.5  # of principal curvatures
+LARGEST_CORRECTION = 0.125  # in samples; fits that differ by more are of no simple peak, and the first stands
 ROUNDING = 1e-6  # differences this small are float32's, and not the image's
 CENTRE = 13  # of the 27 samples of a cube
 _CUBE = tuple(product((-1, 0, 1), repeat=3))  # (layer, y, x)
@@ -101,11 +106,15 @@ def refine_in(dog: Octave, rows: Rows, contrast: float, edge: float) -> Rows:
         sample = torch.where(_is_inside(dog, item, moved)[:, None], moved, sample)
         offset, peak, roundness = _fit(_cubes(dog, item, sample))
 
-    is_stable = (offset.abs() < LAST_OFFSET).all(1) & (peak.abs() >= contrast / dog.layers)
-    (kept,) = (is_stable & (roundness > edge / (edge + 1) ** 2)).nonzero(as_tuple=True)
+    def curvatures_within(ratio: float) -> Tensor:
+        return roundness > 1 / (ratio + 2 + 1 / ratio)  # r / (r + 1)²
+
+    distance = offset.abs().amax(1)
+    is_settled = (distance <= 0.5) | ((distance < MIDWAY_OFFSET) & curvatures_within(ROUND_RATIO))
+    (kept,) = (is_settled & curvatures_within(edge) & (peak.abs() >= contrast / dog.layers)).nonzero(as_tuple=True)
     index, order = _flat_index(dog, item[kept], sample[kept]).sort()
     kept = kept[order[index.diff(prepend=index[:1] - 1) > 0]]  # one for each sample
-    position = sample[kept] + offset[kept]
+    position = sample[kept] + _refit_position(_cubes(dog, item[kept], sample[kept]), offset[kept])
     return upright_rows(item[kept], position[:, :2] * dog.step, dog.scale(position[:, 2]), peak[kept].abs())
 
 
@@ -127,25 +136,45 @@ def _cubes(dog: Octave, item: Tensor, sample: Tensor) -> Tensor:
     return dog.read(_flat_index(dog, item, sample)[:, None] + ((layer * height + y) * width + x)).T.contiguous()
 
 
+def _relative(cubes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (27, N) cubes as (3, 3, 3, N) changes from the centre, and their unit, which keeps products in range."""
+    unit = cubes[CENTRE].abs().clamp_(min=ROUNDING)
+    return ((cubes - cubes[CENTRE]) / unit).view(3, 3, 3, -1), unit
+
+
+def _slope_and_bend(line: Tensor) -> tuple[Tensor, Tensor]:
+    return (line[2] - line[0]) * 0.5, (line[2] + line[0]) - 2 * line[1]
+
+
+def _twist(plane: Tensor) -> Tensor:
+    return ((plane[2, 2] + plane[0, 0]) - (plane[2, 0] + plane[0, 2])) * 0.25
+
+
 def _fit(cubes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Fit quadratics to (27, N) cubes. Return the (N, 3) offsets to their peaks, the peaks, and det / trace² in x, y."""
-    centre = cubes[CENTRE]
-    unit = centre.abs().clamp_(min=ROUNDING)  # keeps products of three in range
-    cubes = ((cubes - centre) / unit).view(3, 3, 3, -1)
-
-    def slope_and_bend(line: Tensor) -> tuple[Tensor, Tensor]:
-        return (line[2] - line[0]) * 0.5, line[2] + line[0]
-
-    def twist(plane: Tensor) -> Tensor:
-        return ((plane[2, 2] + plane[0, 0]) - (plane[2, 0] + plane[0, 2])) * 0.25
-
-    (x, xx), (y, yy), (s, ss) = map(slope_and_bend, (cubes[1, 1], cubes[1, :, 1], cubes[:, 1, 1]))
-    xy, xs, ys = map(twist, (cubes[1], cubes[:, 1], cubes[:, :, 1]))
+    """Fit quadratics to (27, N) cubes. Return (N, 3) offsets to the peaks, the peaks, and det / trace² in x, y."""
+    changes, unit = _relative(cubes)
+    (x, xx), (y, yy), (s, ss) = map(_slope_and_bend, (changes[1, 1], changes[1, :, 1], changes[:, 1, 1]))
+    xy, xs, ys = map(_twist, (changes[1], changes[:, 1], changes[:, :, 1]))
 
     # The Hessian's inverse by cofactors: a singular one gives infinity or NaN, which no test passes.
     co_xx, co_yy, co_ss = yy * ss - ys * ys, xx * ss - xs * xs, xx * yy - xy * xy
     co_xy, co_xs, co_ys = xs * ys - xy * ss, xy * ys - xs * yy, xy * xs - xx * ys
     cofactors = torch.stack([co_xx, co_xy, co_xs, co_xy, co_yy, co_ys, co_xs, co_ys, co_ss]).view(3, 3, -1)
     offset = (cofactors[0] * x + cofactors[1] * y + cofactors[2] * s) / -(xx * co_xx + xy * co_xy + xs * co_xs)
-    peak = centre + (offset[0] * x + offset[1] * y + offset[2] * s) * (0.5 * unit)
+    peak = cubes[CENTRE] + (offset[0] * x + offset[1] * y + offset[2] * s) * (0.5 * unit)
     return offset.T, peak, co_ss / (xx + yy).square()
+
+
+def _refit_position(cubes: Tensor, offset: Tensor) -> Tensor:
+    """Fit x and y of (N, 3) offsets again, in the plane at their own scale.
+
+    One quadratic cannot follow a peak that flattens with scale, and misplaces a blob by up to a tenth of a sample.
+    """
+    changes, s = _relative(cubes)[0], offset[:, 2]
+    slope, bend = _slope_and_bend(changes)
+    plane = changes[1] + (slope + 0.5 * bend * s) * s
+    (x, xx), (y, yy), xy = _slope_and_bend(plane[1]), _slope_and_bend(plane[:, 1]), _twist(plane)
+    determinant = xx * yy - xy * xy
+    refitted = torch.stack([(xy * y - yy * x) / determinant, (xy * x - xx * y) / determinant, s], dim=1)
+    is_close = ((refitted - offset).abs() < LARGEST_CORRECTION).all(1, keepdim=True)
+    return torch.where(is_close, refitted, offset)

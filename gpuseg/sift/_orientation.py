@@ -8,7 +8,8 @@ from torch import Tensor
 from gpuseg._core.precision import full_precision
 from gpuseg.ops.polar import polar_
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._pyramid import Octave, Pyramid, groups, locate_levels, octaves_of, piece_length
+from gpuseg.sift._octaves import Octave, groups, locate_levels, piece_length
+from gpuseg.sift._pyramid import Pyramid, octaves_of
 from gpuseg.sift._rows import Rows, pack, unpack
 
 BINS = 36

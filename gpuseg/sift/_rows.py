@@ -44,6 +44,7 @@ def join(parts: Sequence[Rows], device: torch.device) -> Rows:
 
 def _ranks(item: Tensor) -> Tensor:
     """Return each row's place in its own image, for rows sorted by image."""
+    item = item.contiguous()
     return torch.arange(len(item), device=item.device) - torch.searchsorted(item, item)
 
 

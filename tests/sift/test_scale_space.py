@@ -1,0 +1,117 @@
+"""The pyramids, their extrema and the refinement of those."""
+
+import math
+
+import pytest
+import torch
+from torch.nn.functional import max_pool3d
+
+from gpuseg import sift
+from gpuseg.ops.pyramid import double, pool_3x3x3
+from tests.samples import seeded
+
+
+def dog_of(levels):
+    return sift.Pyramid((levels,), 1.6, 3)
+
+
+def quadratic(x, y, layer, height=0.1, bend_x=0.004, bend_y=0.004):
+    s, v, u = torch.meshgrid(*(torch.arange(float(size)) for size in (5, 24, 24)), indexing="ij")
+    return height - bend_x * (u - x) ** 2 - bend_y * (v - y) ** 2 - 0.004 * (s - layer) ** 2
+
+
+def test_doubling_by_hand():
+    doubled = double(torch.tensor([[[[0.0, 4], [8, 4]]]]))
+    assert doubled[0, 0].tolist() == [[0, 2, 4, 4], [4, 4, 4, 4], [8, 6, 4, 4], [8, 6, 4, 4]]
+
+
+def test_every_level_keeps_a_point_in_place_and_has_its_stated_blur(device):
+    image = torch.zeros(160, 160, device=device)
+    image[80, 76] = 1
+    for index, octave in enumerate(sift.gaussian_pyramid(image).octaves[:3]):
+        x = torch.arange(octave.shape[-1]) * 2.0 ** (index - 1)
+        for layer, level in enumerate(octave.cpu()):
+            weights = level.sum(0) / level.sum()
+            assert (weights @ x).item() == pytest.approx(76, abs=1e-3)
+            # A point lacks the camera's variance of 1/4, and doubling adds 1/8.
+            variance = (1.6 * 2 ** (index - 1 + layer / 3)) ** 2 - 1 / 4 + 1 / 8
+            assert (weights @ (x - 76) ** 2).item() == pytest.approx(variance, rel=0.01)
+
+
+def test_differences_are_coarser_minus_finer():
+    pyramid = sift.gaussian_pyramid(torch.rand(2, 1, 30, 41, generator=seeded(0)), octave_layers=2)
+    for levels, differences in zip(pyramid.octaves, sift.dog_pyramid(pyramid).octaves, strict=True):
+        assert levels.shape[1] == 5
+        assert differences.equal(levels[:, 1:] - levels[:, :-1])
+
+
+def test_a_masked_pyramid_is_normalised_and_unknown_far_outside():
+    mask = (torch.arange(64) < 24).expand(32, 64)
+    levels = sift.gaussian_pyramid(torch.where(mask, 0.7, torch.nan), mask=mask).octaves[0]
+    torch.testing.assert_close(levels[..., :47], torch.full((6, 64, 47), 0.7))
+    assert levels[..., 56:].isnan().all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_separable_pooling_equals_max_pool3d(seed, device):
+    stack = torch.randint(-9, 9, (2, 5, 9 + seed, 14), generator=seeded(seed)).float().to(device)
+    assert pool_3x3x3(stack, largest=True).equal(max_pool3d(stack, 3, stride=1))
+    assert pool_3x3x3(stack, largest=False).equal(-max_pool3d(-stack, 3, stride=1))
+
+
+def test_extrema_equal_a_search_of_every_cube(device):
+    levels = torch.randint(-20, 21, (5, 30, 33), generator=seeded(0)) / 100  # with many ties
+    expected = set()
+    for layer, y, x in torch.cartesian_prod(torch.arange(1, 4), torch.arange(5, 25), torch.arange(5, 28)).tolist():
+        cube = levels[layer - 1 : layer + 2, y - 1 : y + 2, x - 1 : x + 2].flatten().tolist()
+        if 13 in (cube.index(max(cube)), cube.index(min(cube))):
+            expected.add((x, y, layer))
+    found = sift.find_extrema(dog_of(levels.to(device)))
+    samples = torch.cat([found.xy * 2, (found.scale[:, None] / 0.8).log2() * 3], dim=1).round().int()
+    assert len(samples) == len(expected) > 50
+    assert set(map(tuple, samples.tolist())) == expected
+
+
+def test_a_plateau_gives_its_first_sample():
+    levels = torch.zeros(5, 20, 20)
+    levels[2:4, 8:10, 10:12] = -0.1
+    assert sift.find_extrema(dog_of(levels)).xy.tolist() == [[5, 4]]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_refinement_walks_to_a_quadratic_peak_and_merges_what_meets_there(sign, device):
+    starts = sift.keypoints_at(torch.tensor([[4.0, 4], [7, 6], [-30, 900]], device=device), scale=1)
+    found = sift.refine(dog_of(sign * quadratic(11.3, 9.8, 2.25).to(device)), starts)
+    assert found.xy.tolist() == [pytest.approx([5.65, 4.9], abs=1e-4)]
+    assert found.scale.item() == pytest.approx(0.8 * 2 ** (2.25 / 3), rel=1e-4)
+    assert found.response.item() == pytest.approx(0.1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "count"),
+    [
+        ({"height": 0.0135}, {}, 1),
+        ({"height": 0.0131}, {}, 0),
+        ({"height": 0.0131}, {"contrast_threshold": 0.03}, 1),
+        ({"bend_x": 0.039}, {}, 1),
+        ({"bend_x": 0.041}, {}, 0),
+        ({"bend_x": 0.041}, {"edge_threshold": 11}, 1),
+        ({"bend_x": -0.004}, {}, 0),  # a saddle
+        ({"bend_x": 0, "bend_y": 0}, {}, 0),  # a singular Hessian
+    ],
+)
+def test_contrast_and_curvature_tests(shape, options, count):
+    start = sift.keypoints_at(torch.tensor([[6, 6]]), scale=0.8 * math.cbrt(4))
+    assert len(sift.refine(dog_of(quadratic(12.2, 12, 2, **shape)), start, **options).xy) == count
+
+
+def test_a_stage_names_the_pyramid_it_needs():
+    pyramid = sift.gaussian_pyramid(torch.zeros(16, 16))
+    with pytest.raises(ValueError, match="dog_pyramid"):
+        sift.find_extrema(pyramid)
+    with pytest.raises(ValueError, match="gaussian_pyramid"):
+        sift.orient(sift.dog_pyramid(pyramid), sift.keypoints_at(torch.zeros(1, 2), 2))
+    with pytest.raises(TypeError, match="gaussian_pyramid"):
+        sift.describe(torch.zeros(16, 16), sift.keypoints_at(torch.zeros(1, 2), 2))
+    with pytest.raises(TypeError, match="mixed sizes"):
+        sift.gaussian_pyramid([torch.zeros(16, 16)])
