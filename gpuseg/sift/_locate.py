@@ -10,6 +10,7 @@ from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
+from gpuseg.sift._descriptors import CELLS, DIRECTIONS
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._match import Matches, check_ratio, match_batch
 from gpuseg.sift._poses import bounds, distinct, gather_evidence, pose_groups
@@ -42,8 +43,19 @@ class Location(NamedTuple):
         return landed.where(depth[..., None] > 0, torch.nan).float()
 
 
+class _Fit(NamedTuple):
+    """Each item's best transform, which means nothing unless it is `found`."""
+
+    transform: Tensor
+    found: Tensor
+    inliers: Tensor
+    error: Tensor
+
+
 class _Search(NamedTuple):
     model: Model
+    ratio: float
+    mutual: bool
     threshold: float
     min_inliers: int
     trials: int
@@ -67,7 +79,7 @@ def locate(
 
     Matches vote for a position, scale and rotation (Lowe, IJCV 2004, section 7.3). RANSAC runs in the fullest bins
     and on all matches, and each winner is refitted to its inliers. The best is `found` if its inliers are at
-    enough distinct places, spread out, and more than chance would give.
+    enough distinct places, spread out, and more than chance would give, unless a's mirror image fits far better.
 
     Args:
         a, b: `Keypoints` of one image, a batch or a list. One image goes with every item of the other side.
@@ -86,10 +98,11 @@ def locate(
     (True, [[25.0, 5.0]])
     """
     check_choice("model", model, SAMPLE_SIZE)
-    ratio, mutual = check_ratio(ratio), check_flag("mutual", mutual)
     fewest = SAMPLE_SIZE[model] + SPARE_INLIERS if min_inliers is None else min_inliers
     search = _Search(
         model,
+        check_ratio(ratio),
+        check_flag("mutual", mutual),
         check_number("threshold", check_positive("threshold", threshold), minimum=1e-6, maximum=1e6),
         check_integer("min_inliers", fewest, minimum=SAMPLE_SIZE[model] + 2, maximum=2**31),
         check_integer("trials", trials, minimum=1, maximum=MAX_TRIALS),
@@ -97,9 +110,11 @@ def locate(
     )
 
     def stage(a: Keypoints, b: Keypoints) -> tuple[list[Tensor], list[Tensor]]:
-        matches = match_batch(a, b, ratio, mutual)
-        inliers, *others = _locate_batch(a, b, matches, search)
-        return [inliers, *matches], others
+        matches = match_batch(a, b, search.ratio, search.mutual)
+        fit = _locate_batch(a, b, matches, search)
+        found = fit.found & ~_is_mirrored(a, b, matches, fit, search)
+        transform = fit.transform.where(found[:, None, None], 0)
+        return [fit.inliers & found[:, None], *matches], [transform, found, fit.error * found]
 
     def record(inliers: Tensor, *fields: Tensor) -> Location:
         transform, found, error = fields[4:]
@@ -108,12 +123,11 @@ def locate(
     return Pairs(a, b).map(stage, record, bytes_per_keypoint=4096, bytes_per_pair=2**22)
 
 
-def _locate_batch(a: Keypoints, b: Keypoints, matches: Matches, search: _Search) -> tuple[Tensor, ...]:
-    """Return the inliers, transform, found and error of each item."""
+def _locate_batch(a: Keypoints, b: Keypoints, matches: Matches, search: _Search) -> _Fit:
     model, threshold, batch = search.model, search.threshold, len(matches.valid)
     if matches.valid.shape[1] < search.min_inliers:
         nothing = a.valid.new_zeros(batch)
-        return torch.zeros_like(matches.valid), a.xy.new_zeros(batch, 3, 3), nothing, a.xy.new_zeros(batch)
+        return _Fit(a.xy.new_zeros(batch, 3, 3), nothing, torch.zeros_like(matches.valid), a.xy.new_zeros(batch))
 
     evidence = gather_evidence(a, b, matches)
     counted = distinct(evidence, matches)
@@ -135,7 +149,29 @@ def _locate_batch(a: Keypoints, b: Keypoints, matches: Matches, search: _Search)
     transform = transform / transform[:, 2:, 2:].abs().clamp(min=1e-12)
     inliers = matches.valid & (errors < threshold**2) & found[:, None]
     error = (errors.where(inliers, 0).sum(1) / inliers.sum(1).clamp_(min=1)).sqrt_()
-    return inliers, transform.where(found[:, None, None], 0).float(), found, error.float()
+    return _Fit(transform.float(), found, inliers, error.float())
+
+
+def _is_mirrored(a: Keypoints, b: Keypoints, matches: Matches, fit: _Fit, search: _Search) -> Tensor:
+    """Whether a's mirror image has over twice the inliers, so that `fit` rests on some symmetric part of it.
+
+    Only fits that leave most matches unexplained are in doubt, and pay for a second search.
+    """
+    inliers, verdict = fit.inliers.sum(1), torch.zeros_like(fit.found)
+    items = (fit.found & (2 * inliers < matches.valid.sum(1))).nonzero()[:, 0]
+    if not len(items) or a.descriptors.shape[2] != CELLS * CELLS * DIRECTIONS:
+        return verdict
+    a, b = _mirrored(take(a, items)), take(b, items)
+    rival = _locate_batch(a, b, match_batch(a, b, search.ratio, search.mutual), search)
+    return verdict.index_put_((items,), rival.inliers.sum(1) > 2 * inliers[items])
+
+
+def _mirrored(keypoints: Keypoints) -> Keypoints:
+    """Return the keypoints of the images with x negated: in a descriptor, rows of cells and directions reverse."""
+    cells = keypoints.descriptors.unflatten(2, (CELLS, CELLS, DIRECTIONS))
+    x, y = keypoints.xy.unbind(2)
+    descriptors = cells.flip(2, 4).roll(1, 4).flatten(2)
+    return keypoints._replace(xy=torch.stack([-x, y], 2), angle=math.pi - keypoints.angle, descriptors=descriptors)
 
 
 def _beats_chance(inliers: Tensor, matches: Tensor, size: Tensor, search: _Search) -> Tensor:

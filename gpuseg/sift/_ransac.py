@@ -14,6 +14,8 @@ TRIALS_AT_ONCE = 256  # for each group
 # Each step's reach, in thresholds, for two refinements of every hypothesis. The wide start lets a fit to one corner
 # spread over the object; the narrow one keeps it from settling between the object and a surface just behind it.
 REACHES = ((4, 1), (3, 0.7), (2, 0.5), (1.5, 0.5), (1, 0.5), (1, 0.7), (1, 1), (1, 1))
+# How sharply each step favours the closest inliers. The last weighs them almost alike, which averages out most noise.
+SHARPNESS = (9, 9, 9, 9, 9, 9, 9, 2)
 
 
 def best_hypotheses(
@@ -43,11 +45,11 @@ def refine(model: Model, transforms: Tensor, evidence: Evidence, counted: Tensor
     reaches = table(REACHES, torch.float64, counted.device).repeat(1, transforms.shape[1])
     transforms = transforms.repeat_interleave(2, 1)
     evidence = take(evidence, (slice(None), None))
-    for limit in (threshold * reaches[..., None]).square():
+    for limit, sharpness in zip((threshold * reaches[..., None]).square(), SHARPNESS, strict=True):
         errors, depth = squared_errors(transforms, evidence)
         inliers = counted[:, None] & (errors < limit)
         # Cauchy's weights; the depth turns the linear fit's error into a distance in b.
-        weights = ((1 + errors * (9 / limit)) * depth.square()).reciprocal_().where(inliers, 0)
+        weights = ((1 + errors * (sharpness / limit)) * depth.square()).reciprocal_().where(inliers, 0)
         enough = inliers.sum(2) >= SAMPLE_SIZE[model]
         transforms = fit(model, evidence.source, evidence.target, weights).where(enough[..., None, None], transforms)
     return transforms

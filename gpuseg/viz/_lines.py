@@ -13,7 +13,8 @@ BYTES_PER_SAMPLE = 128
 
 def draw_segments(pictures: Tensor, segments: Tensor, shown: Tensor, color: Sequence[int], width: float) -> Tensor:
     """Return (B, 3, H, W) uint8 pictures with those of (B, S, 2, 2) segments that are (B, S) `shown` drawn on them."""
-    cover = _coverage(segments, shown, *pictures.shape[2:], width).view(len(pictures), 1, *pictures.shape[2:])
+    batch, _, rows, columns = pictures.shape
+    cover = _coverage(segments, shown, rows, columns, width).view(batch, 1, rows, columns)
     ink = table(tuple(color), torch.int32, pictures.device)[:, None, None]
     return (ink - pictures).mul_(cover).add_(127).floor_divide_(255).add_(pictures).to(torch.uint8)
 

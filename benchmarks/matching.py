@@ -1,0 +1,133 @@
+"""Matching keypoints and locating objects, against OpenCV."""
+
+from functools import cache, partial
+from itertools import permutations
+
+import numpy as np
+import torch
+
+from benchmarks import data
+from benchmarks.counters import count
+from gpuseg import io, sift
+
+OXFORD = data.FOLDER / "oxford"
+RECOVERED = 3  # pixels of mean error at the corners
+MODELS = ("similarity", "affine", "homography")
+
+
+@cache
+def oxford():
+    """Return each scene's four (H, W) images, and the homographies from the first to the others."""
+    return {
+        folder.name: (
+            [io.read_image(folder / f"img{number}.png")[0] for number in (1, 2, 3, 4)],
+            [torch.from_numpy(np.loadtxt(folder / f"H1to{number}p")) for number in (2, 3, 4)],
+        )
+        for folder in sorted(OXFORD.glob("*/"))
+    }
+
+
+def corner_error(transform, truth, image):
+    """Return the mean distance between where two transforms put an image's corners; infinity if one is zero."""
+    height, width = image.shape[-2:]
+    corners = torch.tensor([[0, 0, 1], [width - 1, 0, 1], [width - 1, height - 1, 1], [0, height - 1, 1]]).double()
+    ours, true = (corners @ torch.as_tensor(matrix).double().cpu().T for matrix in (transform, truth))
+    return float((ours[:, :2] / ours[:, 2:] - true[:, :2] / true[:, 2:]).norm(dim=1).mean().nan_to_num(torch.inf))
+
+
+def opencv_features(image):
+    import cv2
+
+    return cv2.SIFT_create(enable_precise_upscale=True).detectAndCompute(image.numpy(), None)
+
+
+def opencv_matches(a, b):
+    import cv2
+
+    return [best for best, second in cv2.BFMatcher().knnMatch(a[1], b[1], 2) if best.distance < 0.8 * second.distance]
+
+
+def opencv_homography(a, b):
+    import cv2
+
+    points = np.float32([(a[0][each.queryIdx].pt, b[0][each.trainIdx].pt) for each in opencv_matches(a, b)])
+    matrix = cv2.findHomography(points[:, 0], points[:, 1], cv2.RANSAC, 3)[0] if len(points) >= 4 else None
+    return np.zeros((3, 3)) if matrix is None else matrix
+
+
+@cache
+def photograph_keypoints(number, device):
+    return sift.extract([image.to(device) for image in data.originals()[:number]])
+
+
+def view_pair(bench):
+    """Return two grey views of one scene."""
+    image = data.mosaic(*((200, 260) if bench.quick else (480, 640)))[1]
+    return image, data.resized(image.rot90()[None, None], [side * 4 // 5 for side in image.shape[::-1]])[0, 0]
+
+
+def speed(bench):
+    if not bench.has("cv2", "Matching and locating, OpenCV"):
+        return
+    theirs = [opencv_features(image) for image in view_pair(bench)]
+    a, b = (sift.from_opencv(*features, normalization="lowe", device=bench.device) for features in theirs)
+    sizes = f"{len(a.valid):,} by {len(b.valid):,} keypoints"
+    bench.versus(f"match, {sizes}, BFMatcher", partial(sift.match, a, b), partial(opencv_matches, *theirs))
+    case = f"locate, {sizes}, BFMatcher and findHomography"
+    bench.versus(case, partial(sift.locate, a, b), partial(opencv_homography, *theirs))
+
+
+def homographies(bench):
+    if bench.quick or not oxford() or not bench.has("cv2", "Oxford homographies"):
+        return
+    keypoints, recovered = {}, []
+    for scene, (images, truths) in oxford().items():
+        keypoints[scene] = ours = sift.extract([image.to(bench.device) for image in images])
+        theirs = [opencv_features(image) for image in images]
+        for view, (location, truth) in enumerate(zip(sift.locate(ours[0], ours[1:]), truths, strict=True), start=1):
+            error = corner_error(location.transform, truth, images[0])
+            peer = corner_error(opencv_homography(theirs[0], theirs[view]), truth, images[0])
+            detail = f"OpenCV {peer:.2f} px; {int(location.inliers.sum()):,} inliers"
+            bench.row(f"Corner error, {scene} 1 to {view + 1}", error, " px", detail=detail)
+            recovered += [error < RECOVERED] if peer < RECOVERED else []
+    case = f"Of the homographies that OpenCV recovers to {RECOVERED} px"
+    bench.row(case, 100 * np.mean(recovered), "%", at_least=100, detail=f"{sum(recovered)} of {len(recovered)}")
+    found = [bool(each.found) for a, b in permutations(keypoints.values(), 2) for each in sift.locate(a, b)]
+    bench.row("Found between different Oxford scenes", sum(found), at_most=0, detail=f"of {len(found)} pairs")
+
+
+def different_photographs(bench):
+    keypoints = photograph_keypoints(3 if bench.quick else 12, bench.device)
+    a, b = map(list, zip(*permutations(keypoints, 2), strict=True))
+    for model in MODELS:
+        found = sum(bool(location.found) for location in sift.locate(a, b, model=model))
+        bench.row(f"Found between different photographs, {model}", found, at_most=0, detail=f"of {len(a)} pairs")
+
+
+def counts(bench):
+    keypoints = sift.extract(data.photographs(2 if bench.quick else 8).to(bench.device), max_keypoints=1000)
+    for function in (sift.match, sift.locate):
+        seen = count(partial(function, keypoints, keypoints), bench.device)
+        case = f"{function.__name__}, {len(keypoints.valid)} pairs of 1,000 keypoints: launches"
+        bench.row(case, seen.launches, detail=f"{seen.waits} host waits")
+
+
+def run(bench):
+    bench.table("Matching and locating")
+    speed(bench)
+    homographies(bench)
+    different_photographs(bench)
+    counts(bench)
+
+
+def compare(bench):
+    """Yield each case's name, and whether the device gave the CPU's result."""
+    a, b = sift.extract(list(view_pair(bench)))
+    moved = [sift.Keypoints(*(field.to(bench.device) for field in side)) for side in (a, b)]
+    for mutual in (False, True):
+        same = sift.match(*moved, mutual=mutual).indices.cpu().equal(sift.match(a, b, mutual=mutual).indices)
+        yield f"SIFT matches, mutual={mutual}", same
+    for model in MODELS:
+        here, there = sift.locate(a, b, model=model), sift.locate(*moved, model=model)
+        gap = (there.project(moved[0].xy).cpu() - here.project(a.xy)).abs().max()
+        yield f"Locating by {model}", bool(gap < 0.01)
