@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, crop, group_by_size, pad_into_chunk
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, pad_into_chunk
+from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.options import current_options
 from gpuseg._core.workers import map_in_order
 
@@ -72,7 +72,7 @@ class Batch:
         pixels_per_chunk, largest_item = [], 0
         for stack in self._stacks:
             pixel_bytes = bytes_per_pixel + bytes_per_value * stack.channels
-            self._check_size(stack, pixel_bytes)
+            check_size(self._name, stack.shape[1:], pixel_bytes, stack.device)
             pixels_per_chunk.append(min(budget // pixel_bytes, MAX_PIXELS))
             largest_item = max(largest_item, pixel_bytes * math.prod(stack.shape[1:]))
         # Chunks that run together add up in memory: not past a stated budget, and not for very large items.
@@ -119,13 +119,6 @@ class Batch:
                 result = crop(padded[row] if stack.single else padded[row : row + 1], stack.shape[1:])
                 results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
-
-    def _check_size(self, stack: _Stack, bytes_per_pixel: int) -> None:
-        size = stack.shape[1:]
-        what, remedy = f"{self._name} of size {size}", "resize it or cut it into tiles"
-        if math.prod(size) > MAX_PIXELS:
-            raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
-        check_fits(what, math.prod(size) * bytes_per_pixel, stack.device, remedy)
 
 
 def _check_stack(arguments: dict, suffix: str = "") -> _Stack:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import scaled_pixels
+from gpuseg._core.memory import check_fits
 
 MAX_PIXELS = 2**28  # of an image or a chunk: an edge's pixel and its direction share 32 bits
 FREE_PADDING = 2**16  # pixels of padding that cost less than starting another chunk
@@ -48,6 +49,14 @@ class Chunk:
         if isinstance(self.items, range):
             return per_item[self.items.start : self.items.stop]
         return per_item[torch.tensor(self.items, device=per_item.device)]
+
+
+def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: torch.device) -> None:
+    """Refuse an item that no chunk could hold."""
+    what, remedy = f"{name} of size {size}", "resize it or cut it into tiles"
+    if math.prod(size) > MAX_PIXELS:
+        raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
+    check_fits(what, math.prod(size) * bytes_per_pixel, device, remedy)
 
 
 def group_by_size(sizes: dict[int, tuple[int, ...]], max_pixels: int) -> Iterator[list[int]]:

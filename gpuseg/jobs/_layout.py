@@ -8,12 +8,21 @@ from pathlib import Path
 
 from gpuseg.io._files import writing
 from gpuseg.io._labels import software_of
+from gpuseg.jobs._methods import DEFAULT_LEVEL
+from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
 PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
 MARK = "gpuseg segment "  # starts the header of a result; the path of its image follows, as JSON
 PER_IMAGE = ("mask", "spacing", "features")  # arguments that describe an image, and are not settings of a run
+# What a parameter that was left at None stands for, so that spelling out a default is no change of settings
+MEANING_OF_NONE: dict[str, dict[str, object]] = {
+    "felzenszwalb": {"connectivity": 8},
+    "mean_shift": {"connectivity": 4},
+    "agglomerative": {"connectivity": 4, "n_segments": DEFAULT_SEGMENTS},
+    "hierarchy": {"level": DEFAULT_LEVEL},
+}
 
 Record = dict[str, object]
 

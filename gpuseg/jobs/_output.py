@@ -120,6 +120,6 @@ def _conflict(folder: Path, record: Record) -> str | None:
 def _settings(record: Record) -> Record:
     parameters = record.get("parameters")
     named = parameters if isinstance(parameters, dict) else {}
-    if record["method"] == "felzenszwalb" and named.get("connectivity") == 8:  # the default, spelled out
-        named = named | {"connectivity": None}
+    meaning = _layout.MEANING_OF_NONE.get(str(record["method"]), {})
+    named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
     return {"format_version": record["format_version"], "method": record["method"], **named}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, crop, group_by_size, pad_into_chunk
+from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, pad_into_chunk
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_integer
 
@@ -56,10 +56,7 @@ class Maps:
         for item, stack in enumerate(self.stacks):
             values, device = stack._images, stack.labels.device
             pixel_bytes = bytes_per_pixel + (0 if values is None else bytes_per_value * values.shape[1])
-            what, remedy = f"labels of size {stack.size}", "resize it or cut it into tiles"
-            if math.prod(stack.size) > MAX_PIXELS:
-                raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
-            check_fits(what, math.prod(stack.size) * pixel_bytes, device, remedy)
+            check_size("labels", stack.size, pixel_bytes, device)
             form = None if values is None else (values.shape[1], values.dtype)
             groups.setdefault((pixel_bytes, form, kinds and kinds[item]), {})[item] = stack.size
         for (pixel_bytes, *_), sizes in groups.items():

@@ -11,10 +11,11 @@ from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 
 
-def neighbour_slices(offset: tuple[int, ...]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-    """Return two slicings of a (B, *size) map that pair each pixel with the one at `offset` from it."""
-    near = {-1: slice(1, None), 0: slice(None), 1: slice(None, -1)}
-    return tuple(near[move] for move in (0, *offset)), tuple(near[-move] for move in (0, *offset))
+def neighbour_slices(offset: tuple[int, ...]) -> tuple[tuple, tuple]:
+    """Return two slicings of (..., *size) maps that pair each pixel with the one at `offset` from it."""
+    here = (slice(max(-move, 0), -move if move > 0 else None) for move in offset)
+    there = (slice(max(move, 0), move if move < 0 else None) for move in offset)
+    return (..., *here), (..., *there)
 
 
 def connected_parts(labels: Tensor, connectivity: int | None = None) -> Tensor:

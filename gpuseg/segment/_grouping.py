@@ -106,8 +106,10 @@ def _texture(colors: Tensor, mask: Tensor | None, leaves: Tensor, count: int) ->
     """Return the (B, count, 15) square roots of the geometric means of the filter bank's responses.
 
     A texture responds all over a leaf, and an edge only beside it, which a geometric mean largely ignores.
+    No response counts for more than the leaf's own deviation, so a plain leaf beside an edge has no texture.
     """
     channels = colors.shape[1]
     lightness = colors[:, :1] if channels in (1, 3) else reduce(torch.add, colors.split(1, dim=1)) / channels
     responses = torch.cat(list(texture_responses(lightness, mask)), dim=1)
-    return pool_rows(responses.add_(FAINTEST_TEXTURE).log_(), leaves, count).mul_(0.5).exp_()
+    means = pool_rows(responses.add_(FAINTEST_TEXTURE).log_(), leaves, count).exp_()
+    return means.clamp_max_(pool_rows(lightness, leaves, count, "std").add_(FAINTEST_TEXTURE)).sqrt_()

@@ -13,6 +13,7 @@ from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 from gpuseg.ops.constants import table
 from gpuseg.ops.grid import Offsets, steps_of
+from gpuseg.regions._parts import neighbour_slices
 
 # In bandwidths. Chains of single pixels leak through soft edges, so their gap is the narrower one.
 MODE_GAP = 0.25  # between the colours of modes that count as one
@@ -27,7 +28,7 @@ def group_modes(modes: Tensor, mask: Tensor | None, neighbours: Offsets, bandwid
     leaps = [tuple(leap * (axis == other) for other in range(dims)) for leap in LEAPS for axis in range(dims)]
     offsets = (*neighbours, *leaps)
     links = torch.zeros(len(offsets), batch, *size, dtype=torch.bool, device=modes.device)
-    for link, (here, there) in zip(links, map(_pairs, offsets), strict=True):
+    for link, (here, there) in zip(links, map(neighbour_slices, offsets), strict=True):
         squares = (modes[here] - modes[there]).square_()
         close = (squares[:, :dims].sum(1) <= bandwidth**2) & (squares[:, dims:].sum(1) <= (MODE_GAP * bandwidth) ** 2)
         link[here] = close if mask is None else close & mask[here] & mask[there]
@@ -92,16 +93,9 @@ def _join_nearest(graph: EdgeList, gap: float) -> Tensor | None:
 def _borders(labels: Tensor, neighbours: Offsets) -> tuple[Tensor, Tensor]:
     """Return the pairs of neighbouring pixels that are in two different regions."""
     links = torch.zeros(len(neighbours), *labels.shape, dtype=torch.bool, device=labels.device)
-    for link, (here, there) in zip(links, map(_pairs, neighbours), strict=True):
+    for link, (here, there) in zip(links, map(neighbour_slices, neighbours), strict=True):
         link[here] = (labels[here] != labels[there]) & (labels[here].minimum(labels[there]) >= 0)
     return _linked_pixels(links, neighbours)
-
-
-def _pairs(offset: tuple[int, ...]) -> tuple[tuple, tuple]:
-    """Return two slicings of (..., *size) maps that pair each pixel with the one at `offset` from it."""
-    here = (slice(max(-move, 0), -move if move > 0 else None) for move in offset)
-    there = (slice(max(move, 0), move if move < 0 else None) for move in offset)
-    return (..., *here), (..., *there)
 
 
 def _linked_pixels(links: Tensor, offsets: Offsets) -> tuple[Tensor, Tensor]:

@@ -168,3 +168,9 @@ def test_a_hierarchy_is_cut_by_level_or_by_count(options, cut):
     )
     expected = gpuseg.segment.hierarchy(gpuseg.io.read_image("in/a.png")).cut(**cut)
     assert gpuseg.io.read_labels("out/a.png.png").equal(expected)
+
+
+@pytest.mark.parametrize(("method", "default"), [("hierarchy", "--level=0.4"), ("agglomerative", "--n-segments=32")])
+def test_a_default_spelled_out_is_the_same_setting(method, default):
+    for options in ([], [default], []):
+        assert command("segment", "in", "-o", "out", "--method", method, *options).exit_code == 0

@@ -257,3 +257,10 @@ def test_covers_what_people_drew_better_than_ward_on_colour():
         ours += metrics.covering(hierarchy(image).cut(level=0.5), *truths)
         ward += metrics.covering(gpuseg.segment.agglomerative(image, 10), *truths)
     assert ours > ward
+
+
+@pytest.mark.parametrize(("side", "contrast"), [(48, 0.06), (48, 0.2), (96, 0.2)])
+def test_a_plain_disc_is_cut_at_its_edge(side, contrast):
+    square = (torch.arange(side) - side / 2) ** 2
+    disc = square + square[:, None] < (side / 4) ** 2
+    assert hierarchy(0.3 + contrast * disc).cut(2).equal(disc.long())
