@@ -9,7 +9,7 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.sift._descriptors import check_normalization, describe_rows
-from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
+from gpuseg.sift._extrema import check_thresholds, extrema_in, merge_seams, refine_in
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._octaves import Octave, nearest_level
 from gpuseg.sift._orientation import orient_rows
@@ -56,7 +56,8 @@ def extract(
 
     def stage(chunk: Chunk) -> Keypoints:
         octaves = gaussian_octaves(chunk, layers, sigma)
-        rows = _inside_mask(join([detect(octave) for octave in octaves], batch.device), chunk.mask)
+        rows = merge_seams(strongest(join([detect(octave) for octave in octaves], batch.device)), octaves[0])
+        rows = _inside_mask(rows, chunk.mask)
         rows = strongest(orient_rows(octaves, strongest(rows, max_keypoints)), max_keypoints)
         return pack(describe_rows(octaves, rows, normalization), len(chunk.items), max_keypoints)
 

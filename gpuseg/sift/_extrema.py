@@ -17,9 +17,10 @@ from gpuseg.sift._rows import Rows, join, pack, strongest, unpack, upright_rows
 MAX_FITS = 5
 # A peak midway between samples sends each fit on to the other one, and never settles within half a sample. That
 # loses one Gaussian blob in eight, so a round peak, which is well located all the same, may end further off.
-MIDWAY_OFFSET = 0.6
+MIDWAY_OFFSET = 0.75
 ROUND_RATIO = 1.5  # of principal curvatures
 LARGEST_CORRECTION = 0.125  # in samples; fits that differ by more are of no simple peak, and the first stands
+SEAM_WIDTH = 0.35  # in layers, to either side of the scale where two octaves meet
 ROUNDING = 1e-6  # differences this small are float32's, and not the image's
 CENTRE = 13  # of the 27 samples of a cube
 _CUBE = tuple(product((-1, 0, 1), repeat=3))  # (layer, y, x)
@@ -64,7 +65,8 @@ def refine(
     rows = unpack(keypoints, dog.octaves[0])
     by_octave = groups(locate_levels(rows.scale, octaves)[0])
     parts = [refine_in(octaves[octave], rows.take(index), contrast, edge) for octave, index in by_octave]
-    return pack(strongest(join(parts, rows.xy.device)), len(octaves[0].levels), single=dog.octaves[0].ndim == 3)
+    rows = merge_seams(strongest(join(parts, rows.xy.device)), octaves[0])
+    return pack(rows, len(octaves[0].levels), single=dog.octaves[0].ndim == 3)
 
 
 def check_thresholds(contrast: float, edge: float) -> tuple[float, float]:
@@ -116,6 +118,23 @@ def refine_in(dog: Octave, rows: Rows, contrast: float, edge: float) -> Rows:
     kept = kept[order[index.diff(prepend=index[:1] - 1) > 0]]  # one for each sample
     position = sample[kept] + _refit_position(_cubes(dog, item[kept], sample[kept]), offset[kept])
     return upright_rows(item[kept], position[:, :2] * dog.step, dog.scale(position[:, 2]), peak[kept].abs())
+
+
+def merge_seams(rows: Rows, first: Octave) -> Rows:
+    """Keep the earlier of two keypoints that neighbouring octaves found at one peak. Twins would fail a ratio test."""
+    height, width = first.levels.shape[2:]
+    height_in_octaves = (rows.scale / (first.sigma * first.step)).log2_() - 0.5 / first.layers
+    seam = height_in_octaves.round()
+    (near,) = ((height_in_octaves - seam).abs() < SEAM_WIDTH / first.layers).nonzero(as_tuple=True)
+    seam = seam[near].long().clamp_(min=0)
+    samples = rows.xy[near] / (first.step * 2**seam)[:, None]  # of the coarser octave
+
+    # Points within half a sample of each other share a cell in at least one of four shifted grids.
+    shifts = table(((0, 0), (0, 0.5), (0.5, 0), (0.5, 0.5)), torch.float32, near.device)
+    x, y = (samples + shifts[:, None]).long().unbind(2)
+    cell, order = (((rows.item[near] * 32 + seam) * height + y) * width + x).sort(stable=True)  # (4, N)
+    repeats = torch.zeros_like(cell, dtype=torch.bool).scatter_(1, order[:, 1:], cell.diff() == 0)
+    return rows.keep(torch.ones_like(rows.item, dtype=torch.bool).index_put_((near,), ~repeats.any(0)))
 
 
 def _is_inside(dog: Octave, item: Tensor, sample: Tensor) -> Tensor:

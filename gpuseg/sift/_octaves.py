@@ -10,7 +10,6 @@ from torch import Tensor
 from gpuseg._core.memory import chunk_bytes
 
 BORDER = 5  # samples along an octave's edge that hold no keypoint
-CACHE_BYTES = 2**23  # of a CPU step's working memory
 
 
 class Octave(NamedTuple):
@@ -60,5 +59,4 @@ def groups(key: Tensor) -> Iterator[tuple[int, Tensor]]:
 
 def piece_length(device: torch.device, bytes_each: int) -> int:
     """Return how many rows or keypoints to work on at once, beside the pyramid that a chunk already holds."""
-    budget = chunk_bytes(device) // 4
-    return max(1, (budget if device.type == "cuda" else min(budget, CACHE_BYTES)) // max(bytes_each, 1))
+    return max(1, chunk_bytes(device) // 10 // max(bytes_each, 1))

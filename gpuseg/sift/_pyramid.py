@@ -1,6 +1,7 @@
 """Gaussian and difference-of-Gaussian pyramids."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -104,31 +105,39 @@ def gaussian_octaves(chunk: Chunk, layers: int, sigma: float, count: int | None 
     """Return `count` octaves of a chunk: by default all that are large enough to hold a keypoint, and at least one."""
     if count is None:
         count = max(1, (2 * min(chunk.size) // (2 * BORDER + 1)).bit_length())
-    planes = gray(chunk)
-    if (mask := _own_mask(chunk)) is not None:
-        planes = torch.cat([planes, mask[:, None].float()], dim=1)  # blurred alike, to normalise by
-    planes, extent = double(planes, chunk.extent), None if chunk.extent is None else 2 * chunk.extent
-    planes = _blur(planes, math.sqrt(max(sigma**2 - (2 * CAMERA_SIGMA) ** 2, 0.01)), extent)
+    planes = _levels(gray(chunk), chunk.extent, layers, sigma)
+    mask = _own_mask(chunk)
+    covers = None if mask is None else _levels(mask[:, None].float(), chunk.extent, layers, sigma)
 
     octaves = []
     for index in range(count):
-        height, width = planes.shape[2:]
-        levels = planes.new_empty(len(planes), layers + 3, height, width)
         for layer in range(layers + 3):
-            if layer:
-                planes = _blur(planes, sigma * 2 ** (layer / layers) * math.sqrt(1 - 2 ** (-2 / layers)), extent)
-            if layer == layers:  # twice the first level's σ
-                halved = planes[..., : max(height - 1, 1) : 2, : max(width - 1, 1) : 2].contiguous()
-            levels[:, layer] = planes[:, 0]
-            if mask is not None:
-                levels[:, layer].div_(planes[:, 1]).masked_fill_(planes[:, 1] < LEAST_COVER, torch.nan)
+            plane, extent = next(planes)
+            if layer == 0:
+                levels = plane.new_empty(len(plane), layers + 3, *plane.shape[1:])
+            levels[:, layer] = plane
+            if covers is not None:
+                plane, _ = next(covers)
+                levels[:, layer].div_(plane).masked_fill_(plane < LEAST_COVER, torch.nan)
         octaves.append(Octave(levels, _sizes(levels, extent), 2.0 ** (index - 1), sigma, layers))
-        planes, extent = halved, None if extent is None else (extent // 2).clamp_(min=1)
     return octaves
 
 
-def _blur(planes: Tensor, sigma: float, extent: Tensor | None) -> Tensor:
-    return gaussian_blur(planes, (sigma, sigma), extent=extent)
+def _levels(plane: Tensor, extent: Tensor | None, layers: int, sigma: float) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Yield the (B, h, w) levels of (B, 1, H, W) pixels, octave after octave, each with its items' own sizes."""
+    plane, extent = double(plane, extent), None if extent is None else 2 * extent
+    added = math.sqrt(max(sigma**2 - (2 * CAMERA_SIGMA) ** 2, 0.01))
+    plane = gaussian_blur(plane, (added, added), extent=extent)
+    while True:
+        yield plane[:, 0], extent
+        for layer in range(1, layers + 3):
+            added = sigma * math.sqrt(4 ** (layer / layers) - 4 ** ((layer - 1) / layers))
+            plane = gaussian_blur(plane, (added, added), extent=extent)
+            if layer == layers:  # twice the first level's σ
+                height, width = plane.shape[2:]
+                halved = plane[..., : max(height - 1, 1) : 2, : max(width - 1, 1) : 2].contiguous()
+            yield plane[:, 0], extent
+        plane, extent = halved, None if extent is None else (extent // 2).clamp_(min=1)
 
 
 def _own_mask(chunk: Chunk) -> Tensor | None:

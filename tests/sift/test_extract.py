@@ -15,6 +15,11 @@ def texture(height, width, seed=0):
     return (0.5 + 0.1 * sum(interpolate(noise, (height, width), mode="bicubic") for noise in noises))[0, 0].clamp(0, 1)
 
 
+def gaussian_blobs(centres, sigmas):
+    bells = torch.exp(-0.5 * ((torch.arange(64) - centres[..., None]) / sigmas[:, None, None]) ** 2)
+    return (bells[:, 0, None] * bells[:, 1, :, None])[:, None]
+
+
 @pytest.fixture(scope="module")
 def photograph():
     return torch.from_numpy(pytest.importorskip("skimage.data").camera())
@@ -24,8 +29,7 @@ def test_every_gaussian_blob_is_found_at_its_centre(device):
     centres = torch.rand(120, 2, generator=seeded(0)) * 8 + 28
     centres[:60] = (centres[:60] * 4).round() / 4  # on samples, and midway between them
     sigmas = torch.logspace(0.2, 0.7, 120)[torch.randperm(120, generator=seeded(1))]
-    bells = torch.exp(-0.5 * ((torch.arange(64) - centres[..., None]) / sigmas[:, None, None]) ** 2)
-    blobs = (bells[:, 0, None] * bells[:, 1, :, None])[:, None]
+    blobs = gaussian_blobs(centres, sigmas)
     blobs[::2] = 1 - blobs[::2]
     found = on_cpu(sift.extract(blobs.to(device), max_keypoints=1))
     assert found.valid.all()
@@ -33,6 +37,14 @@ def test_every_gaussian_blob_is_found_at_its_centre(device):
     assert (errors.norm(dim=1) < 0.02 * sigmas).all()
     assert errors.mean(0).abs().max() < 0.01
     torch.testing.assert_close(found.scale[:, 0], sigmas * 2 ** (-1 / 6), rtol=0.06, atol=0)
+
+
+def test_a_blob_whose_scale_lies_between_octaves_is_found_once(device):
+    centres = torch.rand(160, 2, generator=seeded(0)) * 2 + 30
+    sigmas = torch.cat([torch.linspace(2, 2.12, 80), torch.linspace(3.98, 4.16, 80)])
+    dog = sift.dog_pyramid(sift.gaussian_pyramid(gaussian_blobs(centres, sigmas).to(device)))
+    found = on_cpu(sift.refine(dog, sift.find_extrema(dog)))
+    assert ((found.xy - centres[:, None]).norm(dim=2) < 2).sum(1).tolist() == [1] * 160
 
 
 @pytest.mark.parametrize(
