@@ -18,5 +18,7 @@ NAMES = [
     "hierarchy",
     "regions",
     "metrics",
+    "sift",
+    "matching",
 ]
 STAGES = {name: import_module(f"benchmarks.{name}") for name in NAMES}

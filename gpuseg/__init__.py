@@ -1,4 +1,4 @@
-"""Classical segmentation and clustering as batched PyTorch tensor operations, on CUDA or CPU."""
+"""Classical segmentation, clustering and SIFT as batched PyTorch tensor operations, on CUDA or CPU."""
 
 from importlib import import_module
 from types import ModuleType
