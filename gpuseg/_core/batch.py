@@ -1,8 +1,8 @@
 """One image, a batch or a list of mixed sizes, behind a single way of running a stage chunk by chunk."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]
 Stage = Callable[[Chunk], Tensor]
+Result = TypeVar("Result")
 
 
 class _Stack(NamedTuple):
@@ -43,8 +44,8 @@ class Batch:
         if arguments.get("mask") is None:
             arguments.pop("mask", None)
         self._name = "images" if "images" in arguments else "labels"
-        self._is_list = isinstance(arguments[self._name], list | tuple)
-        if self._is_list:
+        self.is_list = isinstance(arguments[self._name], list | tuple)
+        if self.is_list:
             self._stacks = _check_lists(self._name, arguments)
         else:
             self._stacks = [_check_stack(arguments)]
@@ -61,8 +62,31 @@ class Batch:
     def device(self) -> torch.device:
         return self._stacks[0].device if self._stacks else torch.device("cpu")
 
+    def is_single(self, item: int = 0) -> bool:
+        """Whether the tensor, or an item of the list, came without a batch axis."""
+        return self._stacks[item].single
+
+    def size(self, item: int = 0) -> tuple[int, ...]:
+        """Return the (H, W) or (D, H, W) of the tensor, or of an item of the list."""
+        return self._stacks[item].shape[1:]
+
     def map(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
-        """Run `stage` on every chunk, and return its (B, ..., *size) results in the form that came in.
+        """As `run`, for a `stage` that gives (B, ..., *size) maps: return them in the form that came in."""
+        parts = self.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
+        if self.is_list:
+            return self._as_list(parts)
+        for items, part in parts:
+            if len(items) == len(self):
+                return part[0] if self.is_single() else part
+            if items[0] == 0:
+                result = part.new_empty(len(self), *part.shape[1:])
+            result[items[0] : items[-1] + 1] = part
+        return result
+
+    def run(
+        self, stage: Callable[[Chunk], Result], *, bytes_per_pixel: int, bytes_per_value: int = 0
+    ) -> Iterator[tuple[Sequence[int], Result]]:
+        """Run `stage` on every chunk, and yield the chunk's items with its result. A tensor's come in order.
 
         A pixel takes `bytes_per_pixel` of working memory, and `bytes_per_value` more for each channel.
         On the CPU, `stage` may run on other threads, several chunks at once.
@@ -79,44 +103,32 @@ class Batch:
         side_by_side = (
             self.device.type == "cpu" and current_options().chunk_bytes is None and largest_item <= 4 * budget
         )
-        if self._is_list:
-            return self._map_list(stage, pixels_per_chunk, side_by_side)
-        return self._map_stack(stage, pixels_per_chunk[0], side_by_side)
+        groups = self._list_groups(pixels_per_chunk) if self.is_list else self._ranges(pixels_per_chunk[0])
+        results = map_in_order(lambda items: stage(self._chunk(items)), groups, side_by_side=side_by_side)
+        return zip(groups, results, strict=True)
 
-    def _map_stack(self, stage: Stage, pixels_per_chunk: int, side_by_side: bool) -> Tensor:
-        (stack,) = self._stacks
-        count, *size = stack.shape
-        step = max(1, pixels_per_chunk // math.prod(size))
-        if count <= step:
-            result = stage(stack.chunk(None, range(count)))
-            return result[0] if stack.single else result
+    def _ranges(self, pixels_per_chunk: int) -> list[Sequence[int]]:
+        items, step = range(len(self)), max(1, pixels_per_chunk // math.prod(self.size()))
+        return [items[start : start + step] for start in items[::step]] or [items]
 
-        def run(rows: slice) -> Tensor:
-            return stage(stack.chunk(rows, range(count)[rows]))
-
-        slices = [slice(start, start + step) for start in range(0, count, step)]
-        for rows, part in zip(slices, map_in_order(run, slices, side_by_side=side_by_side), strict=True):
-            if rows.start == 0:
-                result = part.new_empty(count, *part.shape[1:])
-            result[rows] = part
-        return result
-
-    def _map_list(self, stage: Stage, pixels_per_chunk: list[int], side_by_side: bool) -> list[Tensor]:
+    def _list_groups(self, pixels_per_chunk: list[int]) -> list[Sequence[int]]:
         kinds: dict[object, dict[int, tuple[int, ...]]] = {}  # only items of one kind can share a tensor
         for item, stack in enumerate(self._stacks):
             dtype = None if stack.images is None else stack.images.dtype
             kinds.setdefault((stack.channels, dtype), {})[item] = stack.shape[1:]
-        groups = [items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])]
+        return [items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])]
 
-        def run(items: list[int]) -> Tensor:
-            return stage(pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items]))
+    def _chunk(self, items: Sequence[int]) -> Chunk:
+        if self.is_list:
+            return pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items])
+        return self._stacks[0].chunk(None if len(items) == len(self) else slice(items[0], items[-1] + 1), items)
 
+    def _as_list(self, parts: Iterator[tuple[Sequence[int], Tensor]]) -> list[Tensor]:
         results = {}
-        for items, padded in zip(groups, map_in_order(run, groups, side_by_side=side_by_side), strict=True):
+        for items, padded in parts:
             for row, item in enumerate(items):
-                stack = self._stacks[item]
                 # A copy, so that keeping or saving one result does not keep its whole chunk.
-                result = crop(padded[row] if stack.single else padded[row : row + 1], stack.shape[1:])
+                result = crop(padded[row] if self.is_single(item) else padded[row : row + 1], self.size(item))
                 results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
 

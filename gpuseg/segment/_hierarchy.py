@@ -1,5 +1,7 @@
 """A tree of regions over superpixels, from over- to under-segmentation."""
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -16,8 +18,6 @@ from gpuseg.segment._region_tree import Hierarchy
 from gpuseg.segment._superpixels import superpixel_labels
 
 __all__ = ["Hierarchy", "hierarchy"]
-
-Parts = dict[tuple[int, ...], tuple[Dendrogram, Tensor]]  # each chunk's trees and colours, by its items
 
 
 @full_precision
@@ -48,15 +48,13 @@ def hierarchy(
         raise ValueError("images must be 2-D, got volumes; pass their slices as a batch, or use segment.agglomerative")
     n_leaves = check_integer("n_leaves", n_leaves, minimum=1)
     maps = None if features is None else check_features(features, images)
-    parts: Parts = {}
 
-    def stage(chunk: Chunk) -> Tensor:
+    def stage(chunk: Chunk) -> Hierarchy:
         leaves, colors = superpixel_labels(chunk, n_leaves), appearance(chunk)
-        parts[tuple(chunk.items)] = group_leaves(chunk, leaves, colors, maps), colors
-        return leaves
+        return Hierarchy(leaves, group_leaves(chunk, leaves, colors, maps), colors)
 
-    leaves = batch.map(stage, bytes_per_pixel=200 + _feature_bytes(maps, images), bytes_per_value=40)
-    return _of_list(leaves, parts) if isinstance(leaves, list) else _of_batch(leaves, parts)
+    parts = batch.run(stage, bytes_per_pixel=200 + _feature_bytes(maps, images), bytes_per_value=40)
+    return _as_list(batch, parts) if batch.is_list else _joined([part for _, part in parts], batch.is_single())
 
 
 def _feature_bytes(maps: Maps | None, images: Tensors) -> int:
@@ -68,23 +66,27 @@ def _feature_bytes(maps: Maps | None, images: Tensors) -> int:
     return 100 + int(16 * max(values, default=0))
 
 
-def _of_batch(leaves: Tensor, parts: Parts) -> Hierarchy:
-    trees, colors = zip(*(parts[items] for items in sorted(parts)), strict=True)
+def _joined(parts: list[Hierarchy], single: bool) -> Hierarchy:
+    """Copy batched hierarchies into one, which has no batch axis if it is `single`."""
+
+    def join(pieces: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(pieces))[0] if single else torch.cat(list(pieces))
+
+    leaves, trees, colors = zip(*parts, strict=True)
     count = max(tree.valid.shape[1] for tree in trees)
-    fields = [torch.cat(pieces) for pieces in zip(*(_with_leaves(tree, count) for tree in trees), strict=True)]
-    if leaves.ndim == 2:
-        return Hierarchy(leaves, Dendrogram(*(field[0] for field in fields)), colors[0][0])
-    return Hierarchy(leaves, Dendrogram(*fields), torch.cat(colors))
+    fields = zip(*(_with_leaves(tree, count) for tree in trees), strict=True)
+    return Hierarchy(join(leaves), Dendrogram(*map(join, fields)), join(colors))
 
 
-def _of_list(leaves: list[Tensor], parts: Parts) -> list[Hierarchy]:
+def _as_list(batch: Batch, parts: Iterator[tuple[Sequence[int], Hierarchy]]) -> list[Hierarchy]:
     results = {}
-    for items, (trees, colors) in parts.items():
+    for items, (leaves, trees, colors) in parts:
         for row, (item, count) in enumerate(zip(items, trees.valid.sum(1).clamp_(min=1).tolist(), strict=True)):
-            tree = _with_leaves(Dendrogram(*(field[row : row + 1] for field in trees)), count)
-            own_colors = crop(colors[row : row + 1], leaves[item].shape[-2:])
-            results[item] = _of_batch(leaves[item], {(item,): (tree, own_colors.clone())})
-    return [results[item] for item in range(len(leaves))]
+            own, size = slice(row, row + 1), batch.size(item)
+            tree = _with_leaves(Dendrogram(*(field[own] for field in trees)), count)
+            part = Hierarchy(crop(leaves[own], size), tree, crop(colors[own], size))
+            results[item] = _joined([part], batch.is_single(item))
+    return [results[item] for item in range(len(batch))]
 
 
 def _with_leaves(tree: Dendrogram, count: int) -> Dendrogram:

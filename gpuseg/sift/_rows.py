@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg.sift._keypoints import Keypoints
+from gpuseg.sift._sets import join_records, take
 
 
 class Rows(NamedTuple):
@@ -91,28 +91,13 @@ def map_images(
     batch: Batch, stage: Callable[[Chunk], Keypoints], length: int | None, bytes_per_pixel: int
 ) -> Keypoints | list[Keypoints]:
     """Run `stage` on every chunk, and return its keypoints in the form in which the images came."""
-    parts = []
-
-    def run(chunk: Chunk) -> Tensor:
-        parts.append((chunk.items, stage(chunk)))
-        return chunk.images.new_empty(len(chunk.items), 0, *chunk.size)  # comes back in the caller's form
-
-    form = batch.map(run, bytes_per_pixel=bytes_per_pixel, bytes_per_value=8)
-    if isinstance(form, Tensor):
-        whole = _concatenate([part for _, part in sorted(parts, key=lambda pair: list(pair[0]))])
-        return Keypoints(*(field[0] for field in whole)) if form.ndim == 3 else whole
+    parts = batch.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=8)
+    if not batch.is_list:
+        whole = join_records([part for _, part in parts])
+        return take(whole, 0) if batch.is_single() else whole
     results = {}
     for items, part in parts:
         for row, (item, count) in enumerate(zip(items, part.valid.sum(1).tolist(), strict=True)):
-            own = row if form[item].ndim == 3 else slice(row, row + 1)
+            own = row if batch.is_single(item) else slice(row, row + 1)
             results[item] = Keypoints(*(field[own, : length or count].clone() for field in part))
-    return [results[item] for item in range(len(form))]
-
-
-def _concatenate(parts: list[Keypoints]) -> Keypoints:
-    length = max(part.valid.shape[1] for part in parts)
-
-    def padded(field: Tensor) -> Tensor:
-        return pad(field, (0, 0) * (field.ndim - 2) + (0, length - field.shape[1]))
-
-    return Keypoints(*(torch.cat([padded(field) for field in fields]) for fields in zip(*parts, strict=True)))
+    return [results[item] for item in range(len(batch))]

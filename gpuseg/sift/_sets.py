@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gpuseg._core.chunks import group_by_size
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
@@ -29,10 +30,13 @@ def take(record: Record, index: Any) -> Record:
 
 def join(parts: Sequence[Tensor]) -> Tensor:
     """Concatenate (B, K, ...) tensors along the batch axis, with zeros to make the K equal."""
-    if len({part.shape[1] for part in parts}) == 1:
-        return torch.cat(list(parts))
-    rows = [row for part in parts for row in part.unbind()]
-    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    length = max(part.shape[1] for part in parts)
+
+    def padded(part: Tensor) -> Tensor:
+        missing = length - part.shape[1]
+        return pad(part, (0, 0) * (part.ndim - 2) + (0, missing)) if missing else part
+
+    return torch.cat([padded(part) for part in parts])
 
 
 def join_records(records: Sequence[Record]) -> Record:

@@ -34,6 +34,20 @@ def test_chunks_keep_within_their_memory():
     assert seen == [[0, 1], [2, 3], [4]]
 
 
+def test_run_yields_any_result_with_its_items():
+    def corners(chunk):
+        return chunk.labels[:, 0, 0].tolist()
+
+    def run(labels):
+        return [(list(items), part) for items, part in Batch(labels=labels).run(corners, bytes_per_pixel=10)]
+
+    labels = torch.arange(300).view(3, 10, 10)
+    with gpuseg.options(chunk_bytes=2500):
+        assert run(labels) == [([0, 1], [0, 100]), ([2], [200])]
+        assert run([labels[0], labels[1], labels[2, :9]]) == [([2, 0], [200, 0]), ([1], [100])]
+    assert (run(labels[:0]), run([])) == ([([], [])], [])
+
+
 def test_similar_sizes_share_a_chunk_and_unlike_ones_do_not():
     sizes = {0: (500, 400), 1: (2000, 10), 2: (490, 410), 3: (10, 2000)}
     assert list(group_by_size(sizes, 10**8)) == [[3], [2, 0], [1]]
