@@ -25,9 +25,7 @@ LEAST_COVER = 0.25  # the share of a Gaussian that must fall inside the mask for
 class Pyramid(NamedTuple):
     """Sample (x, y) of octave o lies at (x, y) 2^(o-1) in the image. Its level l has the scale σ 2^(o-1 + l/layers)."""
 
-    octaves: tuple[
-        Tensor, ...
-    ]  # each (levels, h, w) float32, or (B, levels, h, w); the first is twice the image's size
+    octaves: tuple[Tensor, ...]  # each ([B,] levels, h, w) float32; the first is twice the image's size
     sigma: float
     octave_layers: int
 
@@ -43,7 +41,7 @@ def gaussian_pyramid(
 
     >>> pyramid = gaussian_pyramid(torch.zeros(3, 24, 32))
     >>> [tuple(octave.shape) for octave in pyramid.octaves]
-    [(6, 48, 64), (6, 24, 32), (6, 12, 16)]
+    [(6, 48, 64), (6, 24, 32), (6, 12, 16), (6, 6, 8)]
     """
     layers, sigma = check_scales(octave_layers, sigma)
     if isinstance(images, list | tuple):
@@ -102,9 +100,12 @@ def octaves_of(pyramid: Pyramid, *, differences: bool) -> list[Octave]:
 
 
 def gaussian_octaves(chunk: Chunk, layers: int, sigma: float, count: int | None = None) -> list[Octave]:
-    """Return `count` octaves of a chunk: by default all that are large enough to hold a keypoint, and at least one."""
+    """Return `count` octaves of a chunk: by default all that are large enough to hold a keypoint, and one more.
+
+    Refinement can carry a keypoint's scale into that one, which must be there whatever else shares the chunk.
+    """
     if count is None:
-        count = max(1, (2 * min(chunk.size) // (2 * BORDER + 1)).bit_length())
+        count = (2 * min(chunk.size) // (2 * BORDER + 1)).bit_length() + 1
     planes = _levels(gray(chunk), chunk.extent, layers, sigma)
     mask = _own_mask(chunk)
     covers = None if mask is None else _levels(mask[:, None].float(), chunk.extent, layers, sigma)
