@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 NOT_FOUND = 1  # exit status
 SOFTWARE = "gpuseg match"  # marks this command's pictures, which it may replace
 PIXELS_PER_LINE_WIDTH = 1000
+FEW_KEYPOINTS = 30  # so few that they may be why nothing was found
+FEW_KEYPOINTS_REMEDY = "if it is dim, as 12-bit values in a 16-bit file are, lower --contrast-threshold"
 
 
 def match(
@@ -35,12 +37,13 @@ def match(
     mutual: Annotated[bool, typer.Option("--mutual", help="Keep only matches that are nearest both ways.")] = False,
     min_inliers: Annotated[int | None, typer.Option(help="By default 6, 7 or 8, with the model.")] = None,
     max_keypoints: Annotated[int | None, typer.Option(help="Keep the strongest of each image. By default all.")] = None,
+    contrast_threshold: Annotated[float, typer.Option(help="Of a keypoint. Lower it for dim images.")] = 0.04,
     seed: Annotated[int, typer.Option(help="Decides the samples of RANSAC.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that match did not write.")] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Find image A in image B by SIFT, and print the transform. The exit status is 1 if it is not there."""
+    """Find image A in image B by SIFT, and print the transform. The exit status is 1 if it is not found."""
     import torch
 
     from gpuseg import sift
@@ -50,13 +53,14 @@ def match(
         logging.getLogger(codec).setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"model": model, "threshold": threshold, "ratio": ratio, "mutual": mutual}
     options |= {"min_inliers": min_inliers, "seed": seed}
+    detection: dict[str, Any] = {"max_keypoints": max_keypoints, "contrast_threshold": contrast_threshold}
     try:
-        sift.locate([], [], **options)  # refuses a bad option before any work
+        sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         if output is not None:
             _check_output(Path(output), [Path(a), Path(b)], overwrite)
         frames = [_read(path, chosen) for path in (a, b)]
-        keypoints = [_extract(path, *frame, max_keypoints) for path, frame in zip((a, b), frames, strict=True)]
+        keypoints = [_extract(path, *frame, detection) for path, frame in zip((a, b), frames, strict=True)]
         location: Any = sift.locate(*keypoints, **options)
         record = _as_record(frames[0][0], keypoints, location, model)
         if as_json:
@@ -67,10 +71,13 @@ def match(
             _write(output, [image for image, _ in frames], keypoints, location)
     except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
         message = str(error) or "out of memory; resize the images"
-        named = r"^(model|threshold|ratio|min_inliers|max_keypoints|seed|device)(?= must )"
+        named = r"^(model|threshold|ratio|min_inliers|max_keypoints|contrast_threshold|seed|device)(?= must )"
         say("error: " + re.sub(named, lambda name: "--" + name[0].replace("_", "-"), message))
         raise typer.Exit(REFUSED) from None
     if not record["found"]:
+        for path, count in zip((a, b), record["keypoints"], strict=True):
+            if count < FEW_KEYPOINTS and count != max_keypoints:
+                say(f"note: {path} has only {count} keypoint(s); {FEW_KEYPOINTS_REMEDY}")
         raise typer.Exit(NOT_FOUND)
 
 
@@ -104,11 +111,11 @@ def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
     return image.to(device), None if mask is None else mask.to(device)
 
 
-def _extract(path: str, image: "Tensor", mask: "Tensor | None", max_keypoints: int | None) -> "Keypoints":
+def _extract(path: str, image: "Tensor", mask: "Tensor | None", detection: dict[str, Any]) -> "Keypoints":
     from gpuseg import sift
 
     try:
-        return sift.extract(image, mask=mask, max_keypoints=max_keypoints)  # type: ignore[return-value]
+        return sift.extract(image, mask=mask, **detection)  # type: ignore[return-value]
     except (ValueError, TypeError) as error:
         raise ValueError(error if str(error).startswith("max_keypoints") else f"cannot use {path}: {error}") from error
 
@@ -131,7 +138,7 @@ def _as_record(image: "Tensor", keypoints: list["Keypoints"], location: "Locatio
 def _print_text(a: str, b: str, record: dict[str, Any]) -> None:
     counts = "{:,} matches between {:,} and {:,} keypoints".format(record["matches"], *record["keypoints"])
     if not record["found"]:
-        say(f"Not found: {a} is not in {b} (no {record['model']} transform is supported by the {counts})", sys.stdout)
+        say(f"Not found: no {record['model']} transform from {a} to {b} is supported by the {counts}", sys.stdout)
         return
     say(f"Found {a} in {b}: {record['inliers']:,} inliers of {counts}, error {record['error']:.2f} px", sys.stdout)
     print(f"Transform ({record['model']}) from (x, y, 1) in A to B:")

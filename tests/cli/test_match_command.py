@@ -52,8 +52,9 @@ def test_json():
     assert record["corners"][2] == pytest.approx([139, 99], abs=0.5)
 
 
-def test_defaults_are_those_of_locate():
-    ours, theirs = inspect.signature(match).parameters, inspect.signature(sift.locate).parameters
+@pytest.mark.parametrize("function", [sift.extract, sift.locate])
+def test_defaults_are_those_of_the_functions(function):
+    ours, theirs = inspect.signature(match).parameters, inspect.signature(function).parameters
     shared = ours.keys() & theirs.keys()
     assert {name: ours[name].default for name in shared} == {name: theirs[name].default for name in shared}
 
@@ -64,6 +65,14 @@ def test_not_found_is_said_and_has_a_status():
     Image.new("L", (1, 1)).save("dot.png")
     record = json.loads(command("dot.png", "b.png", "--json", "-o", "out.jpg", status=1).stdout)
     assert (record["found"], record["transform"], record["keypoints"][0]) == (False, None, 0)
+
+
+def test_a_dim_image_is_named_and_can_be_found():
+    Image.fromarray(PART[1].numpy().astype("uint16") * 16).save("12bit.png")
+    (note,) = command("12bit.png", "b.png", status=1).stderr.splitlines()
+    assert "12bit.png has only 0 keypoint" in note and "--contrast-threshold" in note
+    record = json.loads(command("12bit.png", "b.png", "--json", "--contrast-threshold", "0.0025").stdout)
+    assert record["corners"][0] == pytest.approx([40, 20], abs=1)
 
 
 def test_files_as_people_save_them():
@@ -109,6 +118,7 @@ def test_only_its_own_pictures_are_replaced_unasked():
         (["a.png", "b.png", "--threshold", "nan"], "--threshold must be finite"),
         (["a.png", "b.png", "--min-inliers", "2"], "--min-inliers must be at least 6"),
         (["a.png", "b.png", "--max-keypoints", "0"], "--max-keypoints must be at least 1"),
+        (["a.png", "b.png", "--contrast-threshold", "-1"], "--contrast-threshold must be"),
         (["a.png", "b.png", "--device", "tpu"], "--device must be"),
         (["a.png", "b.png", "--device", "cuda:99"], "is not available"),
     ],
