@@ -12,7 +12,16 @@ import torch
 
 from benchmarks import data
 
-PACKAGES = ("torch", "triton", "scikit-image", "opencv-contrib-python-headless", "scikit-learn", "scipy", "fastcluster", "kornia")
+PACKAGES = (
+    "torch",
+    "triton",
+    "scikit-image",
+    "opencv-contrib-python-headless",
+    "scikit-learn",
+    "scipy",
+    "fastcluster",
+    "kornia",
+)
 
 
 class Bench:
