@@ -40,20 +40,25 @@ def resized(images, size):
     return interpolate(images.float(), size, mode="bicubic", antialias=True).clamp(0, 255).round().byte()
 
 
+def read(path):
+    """Return (3, H, W) uint8. Unlike `gpuseg.io`, this needs Pillow alone, as the GPU check may have no more."""
+    return torch.from_numpy(np.array(Image.open(path).convert("RGB"))).movedim(2, 0)
+
+
 @cache
 def originals():
-    """Return the photographs as a list of (3, H, W) uint8."""
-    return [torch.from_numpy(np.array(Image.open(path).convert("RGB"))).movedim(2, 0) for path in source()[1]]
+    """Return the photographs as a list."""
+    return [read(path) for path in source()[1]]
 
 
 @cache
 def annotations():
     """Return, for each of `originals()`, the list of (H, W) int64 maps that people drew; None unless they are BSDS."""
-    from scipy.io import loadmat
-
     paths = source()[1]
     if not paths or paths[0].parent != BSDS:
         return None
+    from scipy.io import loadmat
+
     people = [loadmat(BSDS_TRUTH / f"{path.stem}.mat")["groundTruth"][0] for path in paths]
     return [[torch.from_numpy(p["Segmentation"][0, 0].astype(np.int64, order="C")) for p in each] for each in people]
 

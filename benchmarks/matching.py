@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import data
 from benchmarks.counters import count
-from gpuseg import io, sift
+from gpuseg import sift
 
 OXFORD = data.FOLDER / "oxford"
 RECOVERED = 3  # pixels of mean error at the corners
@@ -20,7 +20,7 @@ def oxford():
     """Return each scene's four (H, W) images, and the homographies from the first to the others."""
     return {
         folder.name: (
-            [io.read_image(folder / f"img{number}.png")[0] for number in (1, 2, 3, 4)],
+            [data.read(folder / f"img{number}.png")[0] for number in (1, 2, 3, 4)],
             [torch.from_numpy(np.loadtxt(folder / f"H1to{number}p")) for number in (2, 3, 4)],
         )
         for folder in sorted(OXFORD.glob("*/"))

@@ -10,13 +10,21 @@ def pytest_addoption(parser):
     parser.addoption("--skip-missing", action="store_true", help="skip what needs a package that is not installed")
 
 
+def skipped_if_missing(report, node):
+    error = report.failed and re.search(r"No module named '(?!gpuseg|tests|benchmarks)\w+'", str(report.longrepr))
+    if error and node.config.getoption("--skip-missing"):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, error[0])
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    report = yield
-    missing = report.failed and re.search(r"No module named '(?!gpuseg|tests|benchmarks)\w+'", str(report.longrepr))
-    if missing and collector.config.getoption("--skip-missing"):
-        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, missing[0])
-    return report
+    return skipped_if_missing((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skipped_if_missing((yield), item)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from gpuseg import io, metrics
+import gpuseg
+from gpuseg import metrics
 from tests.samples import label_maps, seeded
 
 PARTITION_SCORES = [
@@ -147,7 +148,7 @@ def test_the_scores_of_the_bsds_benchmark(level, data, device):
     rows, pixels = [], []
     for path in folder.glob("segs/*.mat"):
         labels = torch.from_numpy(loadmat(path)["segs"][0, level].astype(np.int64)).to(device)
-        truths = [truth.to(device) for truth in io.read_annotations(folder / "groundTruth" / path.name)]
+        truths = [truth.to(device) for truth in gpuseg.io.read_annotations(folder / "groundTruth" / path.name)]
         rows.append(scores(labels, *truths))
         pixels.append(len(truths) * labels.numel())
     covering, rand, variation = np.array(rows).T[:3]

@@ -4,7 +4,7 @@ import torch
 import gpuseg
 from benchmarks import data as datasets
 from benchmarks.counters import Counter
-from gpuseg import graph, io
+from gpuseg import graph
 from gpuseg.segment import felzenszwalb
 from tests import sequential
 from tests.samples import masks, same_partition, scenes, seeded
@@ -82,13 +82,13 @@ def agreement_with_skimage(images, k, min_size, device):
 @pytest.mark.slow
 @pytest.mark.parametrize(("k", "min_size"), [(100, 50), (300, 20), (1000, 1000)])
 def test_gives_skimages_partition_of_bsds500(k, min_size, data, device):
-    images = [io.read_image(path) for path in sorted(datasets.BSDS.glob("*.jpg"))]
+    images = [datasets.read(path) for path in sorted(datasets.BSDS.glob("*.jpg"))]
     assert len(images) == 100
     assert agreement_with_skimage(images, k, min_size, device) >= 95
 
 
 def test_gives_skimages_partition_of_its_own_photographs(device):
-    images = [io.read_image(path) for path in datasets.bundled_paths()[1:4]]
+    images = [datasets.read(path) for path in datasets.bundled_paths()[1:4]]
     assert agreement_with_skimage(images, 300, 20, device) == 3
 
 

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from benchmarks import data
-from gpuseg import io, sift
+from gpuseg import sift
 from tests.keypoint_samples import random_keypoints, stacked
 
 
 @pytest.fixture(scope="module")
 def photograph():
     pytest.importorskip("skimage")
-    return io.read_image(data.bundled_paths()[0])[1, :256, 100:356].contiguous()
+    return data.read(data.bundled_paths()[0])[1, :256, 100:356].contiguous()
 
 
 @pytest.fixture(scope="module")
