@@ -43,7 +43,7 @@ class Codebook(nn.Module):
             [12.]])
     """
 
-    centers: Tensor  # (K, D) float32, or float64 after .double()
+    centers: Tensor  # (K, D) float32, or float64 once it has met float64 points or state
     counts: Tensor  # (K,) float64 weight behind each centre
     idle: Tensor  # (K,) float64 updates since each last won a point
     placed: Tensor  # (K,) bool; the others await points to be placed on
@@ -123,6 +123,7 @@ class Codebook(nn.Module):
         if cosine:
             pooled = pooled._replace(weights=pooled.weights * pooled.values.any(2))
         together = self.distributed and dist.is_available() and dist.is_initialized()
+        self._widen_for(pooled.values, together, group)
         dead = ~self.placed if self.patience is None else ~self.placed | (self.idle >= self.patience)
         if dead.any():
             self._place(pooled, dead, cosine, together, group)
@@ -133,6 +134,21 @@ class Codebook(nn.Module):
             dist.all_reduce(totals, group=group)
         self._absorb(totals[:-1].view_as(sums), totals[-1], cosine)
         return labels.masked_fill_(~pooled.valid, -1).view(points.shape[:-1])
+
+    def _widen_for(self, points: Tensor, together: bool, group: Any) -> None:
+        """Keep float64 centres from the time that any rank brings float64 points."""
+        needs_float64 = torch.float64 in (points.dtype, self.centers.dtype)
+        if together:
+            votes = self.steps.new_full((), needs_float64)
+            dist.all_reduce(votes, group=group)
+            needs_float64 = bool(votes)
+        if needs_float64:
+            self.centers = self.centers.double()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (stored := state_dict.get(prefix + "centers")) is not None:
+            self._widen_for(stored, together=False, group=None)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _pool(self, points: Tensor, weights: Tensor | None, valid: Tensor | None) -> Points:
         """Check the points, and make them one item."""

@@ -173,3 +173,11 @@ def test_two_ranks_keep_the_same_centres(tmp_path):
         book = Codebook(6, 8)
         book.load_state_dict(state)
         assert same_partition(book(POINTS), CLUSTER), name
+
+
+def test_float64_points_far_from_the_origin_keep_their_precision_through_a_state_dict():
+    points = 1e9 + torch.tensor([[0], [1], [10], [11]], dtype=torch.float64)
+    book, loaded = Codebook(2, 1), Codebook(2, 1)
+    book.update(points)
+    loaded.load_state_dict(book.state_dict())
+    assert sorted((loaded.centers[:, 0] - 1e9).tolist()) == [0.5, 10.5]
