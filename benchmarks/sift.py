@@ -1,7 +1,6 @@
 """SIFT extraction against OpenCV and kornia."""
 
 import math
-import os
 import subprocess
 import sys
 from functools import cache, partial
@@ -147,8 +146,7 @@ def memory(bench):
         "from benchmarks import data; from gpuseg import sift;"
         f"print(len(sift.extract(data.mosaic{size}).xy), open('/proc/self/status').read().split('VmHWM:')[1])"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], text=True)
     found, kibibytes = map(int, output.split()[:2])
     bench.row(case, kibibytes * 1024 / 1e9, " GB", at_most=4, detail=f"{found:,} keypoints; PyTorch itself included")
 
