@@ -1,0 +1,191 @@
+"""Shot boundaries of a clip or a stream."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.parameters import check_flag, check_integer, check_number
+from gpuseg._core.precision import full_precision
+from gpuseg.video._clips import check_frames
+from gpuseg.video._cuts import context, hard_cuts, unflashed
+from gpuseg.video._fades import MARKS, fade_middles
+from gpuseg.video._thumbnails import SIDE, UNIT, thumbnails
+
+FORMAT_VERSION = 1
+_BYTES_PER_PLANE = 400_000  # working memory for one channel of one frame
+
+
+class Shots(NamedTuple):
+    """Where the shots of many streams start."""
+
+    starts: Tensor  # (B, N) int64 frame numbers, rising; -1 in the padding
+    valid: Tensor  # (B, N) bool
+
+
+class ShotDetector(nn.Module):
+    """`shots` for a stream that arrives in pieces, in constant memory.
+
+    Each call returns the boundaries that have become certain, counted from the stream's start, and `flush` the rest.
+    Together they equal `shots` of the whole, however it is cut into calls. The stream's state is in `state_dict`.
+
+    >>> frames = torch.rand(2, 3, 24, 32, generator=torch.Generator().manual_seed(0)).repeat_interleave(20, 0)
+    >>> detector = ShotDetector()
+    >>> [detector(clip).tolist() for clip in frames.split(10)], detector.flush().tolist()
+    ([[], [], [], [20]], [])
+    """
+
+    version: Tensor  # () int64
+    seen: Tensor  # () int64 frames so far
+    layout: Tensor  # int64: (C, H, W) for one stream, (B, C, H, W) for many, empty before the first call
+    recent: Tensor  # (B, context, C, SIDE, SIDE) int32 thumbnails of the latest frames
+    marks: Tensor  # (B, MARKS) int64 progress of a fade
+
+    def __init__(self, *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4) -> None:
+        super().__init__()
+        self.fades = check_flag("fades", fades)
+        self.threshold = check_number("threshold", threshold, maximum=1)
+        self.max_flash = check_integer("max_flash", max_flash, minimum=0, maximum=16)
+        self.register_buffer("version", torch.tensor(FORMAT_VERSION, device=torch.get_default_device()))
+        self.reset()
+
+    @property
+    def delay(self) -> int:
+        """How many frames must follow the first of a shot before its cut is reported."""
+        return context(self.max_flash)[1]
+
+    def reset(self) -> None:
+        """Forget the stream."""
+        self.register_buffer("seen", self.version.new_zeros(()))
+        self.register_buffer("layout", self.version.new_zeros(0))
+        self.register_buffer("marks", self.version.new_zeros(0, MARKS))
+        size = (0, sum(context(self.max_flash)), 0, SIDE, SIDE)
+        self.register_buffer("recent", self.version.new_zeros(size, dtype=torch.int32))
+
+    def forward(self, frames: Tensor) -> Tensor | Shots:
+        """Take the next (T, C, H, W) frames and return (N,) int64, or (B, T, C, H, W) and return `Shots`."""
+        return _packed(self._feed(frames), single=len(self.layout) < 4)
+
+    def flush(self) -> Tensor | Shots:
+        """End the stream: return the boundaries among its last frames, and reset."""
+        single = len(self.layout) < 4
+        return _packed(self._finish(), single)
+
+    def extra_repr(self) -> str:
+        return f"fades={self.fades}, threshold={self.threshold}, max_flash={self.max_flash}"
+
+    @full_precision
+    def _feed(self, frames: Tensor) -> Tensor:
+        """Return (B, N) boundaries in order, with -1 anywhere among them."""
+        clips, single = check_frames(frames)
+        clips = clips.detach()
+        streams, length, channels = clips.shape[:3]
+        self._follow([*([] if single else [streams]), *clips.shape[2:]], clips.device)
+        found = [self.seen.new_zeros(streams, 0)]
+        if streams and length:
+            step = max(1, chunk_bytes(clips.device) // (streams * channels * _BYTES_PER_PLANE))
+            # All are shrunk first, so that a refused frame leaves the stream as it was.
+            seen, pieces = int(self.seen), [thumbnails(piece) for piece in clips.split(step, 1)]
+            found += [self._advance(piece, seen + step * i, seen + length) for i, piece in enumerate(pieces)]
+            self.seen = self.seen + length
+        return torch.cat(found, 1)
+
+    @full_precision
+    def _finish(self) -> Tensor:
+        found = self.seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
+        if seen := int(self.seen):
+            found = self._advance(torch.zeros_like(self.recent[:, : self.delay]), seen, seen)
+        self.reset()
+        return found
+
+    def _follow(self, layout: list[int], device: torch.device) -> None:
+        """Move to the frames' device, and start a stream or check that these frames continue it."""
+        if (known := self.layout.tolist()) and known != layout:
+            raise ValueError(
+                f"frames must keep the stream's shape, {tuple(known)} without the time axis, got {tuple(layout)}; "
+                "resize them, or call reset() to start another stream"
+            )
+        if self.seen.device != device:
+            self.to(device)
+        if not known:
+            streams = layout[0] if len(layout) == 4 else 1
+            self.layout = torch.tensor(layout, device=device)
+            self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
+            self.marks = self.marks.new_full((streams, MARKS), -1)
+
+    def _advance(self, new: Tensor, first: int, end: int) -> Tensor:
+        """Append thumbnails numbered from `first`, real below `end`, and judge as many frames, `delay` earlier."""
+        before, after = context(self.max_flash)
+        window = torch.cat([self.recent, new], 1)
+        numbers = torch.arange(first - before - after, first + new.shape[1], device=new.device)
+        present = (numbers >= 0) & (numbers < end)
+        pictures = window.double().div_(UNIT)
+        source = unflashed(pictures, present, self.max_flash)
+        pictures = pictures[torch.arange(len(new), device=new.device)[:, None], source]
+        cuts = hard_cuts(pictures, source, present, self.max_flash, self.threshold)
+
+        judged = slice(before, -after)
+        found = torch.where(cuts, numbers[judged], -1)
+        if self.fades:
+            middles, self.marks = fade_middles(pictures[:, judged], numbers[judged], cuts, self.marks, self.max_flash)
+            found = found.maximum(middles)
+        self.recent = window[:, new.shape[1] :].clone()
+        return found
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        stored = {name: state_dict[prefix + name] for name in self._buffers if prefix + name in state_dict}
+        if (version := int(stored.get("version", FORMAT_VERSION))) != FORMAT_VERSION:
+            raise ValueError(
+                f"state_dict has format version {version}, and this ShotDetector reads {FORMAT_VERSION}; "
+                "load it with the gpuseg that saved it"
+            )
+        if stored.get("recent", self.recent).shape[1] != self.recent.shape[1]:
+            raise ValueError(
+                f"state_dict was saved with another max_flash than {self.max_flash}; make the detector with the same"
+            )
+        for name, value in stored.items():  # the stream sets their sizes
+            setattr(self, name, getattr(self, name).new_empty(value.shape))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def shots(
+    frames: Tensor | Iterable[Tensor], *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4
+) -> Tensor | Shots:
+    """Return the first frame of every shot after the first.
+
+    A cut is a change that stands out from those around it once camera motion is taken out, and across which the
+    pictures' detail correlates by less than `threshold`; raise it for more cuts. Interruptions of up to `max_flash`
+    frames are passed over. `fades` adds the middle of each fade through black or white.
+
+    (T, C, H, W) frames give (N,) int64, and (B, T, C, H, W) give `Shots`. An iterable holds consecutive clips of one
+    video, or of one batch, and is read in constant memory.
+
+    >>> pictures = torch.rand(3, 3, 24, 32, generator=torch.Generator().manual_seed(0))
+    >>> frames = pictures.repeat_interleave(10, 0)
+    >>> frames[15] = 1  # a flash
+    >>> shots(frames)
+    tensor([10, 20])
+    """
+    detector = ShotDetector(fades=fades, threshold=threshold, max_flash=max_flash)
+    is_stream = isinstance(frames, Iterable) and not isinstance(frames, str | bytes) and not hasattr(frames, "shape")
+    found: list[Tensor] = []
+    for clip in frames if is_stream else [frames]:
+        found.append(detector._feed(clip))  # type: ignore[arg-type]
+        if len(found) > 64:  # drop the frames without a boundary now and then
+            found = [_compacted(torch.cat(found, 1))]
+    single = len(detector.layout) < 4
+    return _packed(torch.cat([*found, detector._finish()], 1), single)
+
+
+def _compacted(found: Tensor) -> Tensor:
+    """Move the -1s of (B, N) to the end of each row, and drop the columns that hold nothing else."""
+    missing = found < 0
+    width = int((~missing).sum(1).max()) if found.numel() else 0
+    return found.gather(1, missing.byte().argsort(dim=1, stable=True)[:, :width])
+
+
+def _packed(found: Tensor, single: bool) -> Tensor | Shots:
+    starts = _compacted(found)
+    return starts[0] if single else Shots(starts, starts >= 0)

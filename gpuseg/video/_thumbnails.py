@@ -1,0 +1,95 @@
+"""Shrinks frames to thumbnails, and measures how two thumbnails differ.
+
+Measures take (..., C, SIDE, SIDE) float64 pictures in 8-bit levels. In float64, rounding is far too small for the way
+a stream is cut into calls to tip a comparison.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from gpuseg._core.inputs import LARGEST_VALUE, WHITE
+
+SIDE = 32  # cells along each axis, whatever the frame's shape
+SAMPLES = 4  # pixels read along each axis of a cell, so the cost does not grow with the frame
+UNIT = SAMPLES**2  # one 8-bit level in a stored thumbnail
+MAX_SHIFT = 12  # cells that the camera may move between frames
+GRAIN = 1.5  # levels of local contrast that are taken for noise
+_PADDED = (48, 48)  # at least SIDE + MAX_SHIFT, so that no shift wraps around
+_CELLS = (-3, -2, -1)
+
+
+def thumbnails(clips: Tensor) -> Tensor:
+    """Return (B, T, C, SIDE, SIDE) int32 in `UNIT`s: the same integers for uint8 frames and their 0-1 floats."""
+    if clips.is_floating_point() and not torch.maximum(-clips.amin(), clips.amax()).item() <= LARGEST_VALUE:
+        raise ValueError(
+            f"frames must be finite and within ±{LARGEST_VALUE:g}; replace NaN or infinity with torch.nan_to_num"
+        )
+    count = SIDE * SAMPLES
+    middles = torch.arange(1, 2 * count, 2, device=clips.device)
+    rows, columns = (middles * length // (2 * count) for length in clips.shape[-2:])
+    stored = clips.view(torch.int16) if clips.dtype == torch.uint16 else clips  # uint16 cannot be indexed
+    strips = stored.index_select(-2, rows)
+    samples = strips.gather(-1, columns.expand(*strips.shape[:-1], -1)).view(clips.dtype).float()
+    sums = avg_pool2d(samples.flatten(0, 1), SAMPLES, divisor_override=1).mul_(255 / WHITE.get(clips.dtype, 1))
+    return sums.round_().clamp_(-(2**30), 2**30).int().unflatten(0, clips.shape[:2])
+
+
+def difference(a: Tensor, b: Tensor) -> Tensor:
+    """Return the root mean square difference."""
+    return (a - b).square_().mean(_CELLS).sqrt_()
+
+
+def changed_share(a: Tensor, b: Tensor, levels: float) -> Tensor:
+    """Return the share of cells in which a channel differs by more than `levels`."""
+    return ((a - b).abs_().amax(-3) > levels).double().mean((-2, -1))
+
+
+def contrast(pictures: Tensor) -> Tensor:
+    """Return the root mean square difference from the mean colour."""
+    return difference(pictures, pictures.mean((-2, -1), keepdim=True))
+
+
+def aligned_difference(a: Tensor, b: Tensor) -> Tensor:
+    """Return the least `difference` of the parts that overlap, over all shifts."""
+    products, energy_a, energy_b, area = _overlap_sums(a, b)
+    return ((energy_a + energy_b - 2 * products) / (area * a.shape[-3])).amin((-2, -1)).clamp_(min=0).sqrt_()
+
+
+def detail(pictures: Tensor) -> Tensor:
+    """Return band-passed pictures over their local contrast, so that lighting drops out and all parts weigh alike."""
+    band = _blurred(pictures, 0.6) - _blurred(pictures, 2.0)
+    # Lines right across the frame, such as a letterbox's edges or a horizon, are shared by unrelated shots.
+    band = band - band.mean(-1, keepdim=True)
+    band = band - band.mean(-2, keepdim=True)
+    return band / (_blurred(band.square().mean(-3, keepdim=True), 2.5) + GRAIN**2).sqrt_()
+
+
+def likeness(a: Tensor, b: Tensor) -> Tensor:
+    """Return the best correlation of two `detail`s over all shifts: 1 if they are equal, about 0.2 if unrelated."""
+    products, energy_a, energy_b, area = _overlap_sums(a, b)
+    floor = 0.01 * a.shape[-3] * SIDE**2
+    correlation = products / ((energy_a + floor) * (energy_b + floor)).sqrt_()
+    return (correlation * (area / SIDE**2) ** 0.25).amax((-2, -1))  # small overlaps agree by chance more often
+
+
+def _blurred(pictures: Tensor, sigma: float) -> Tensor:
+    cells = torch.arange(SIDE, dtype=pictures.dtype, device=pictures.device)
+    weights = ((cells[:, None] - cells).square() / (-2 * sigma**2)).softmax(1)
+    return weights @ (pictures @ weights.T)
+
+
+def _overlap_sums(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the sums of ab, a², b² and 1 over the overlap at each shift, as (..., shifts, shifts)."""
+    shifts = torch.arange(-MAX_SHIFT, MAX_SHIFT + 1, device=a.device)
+    spectrum = (torch.fft.rfft2(a, _PADDED).conj() * torch.fft.rfft2(b, _PADDED)).sum(-3)
+    products = torch.fft.irfft2(spectrum, _PADDED).roll((MAX_SHIFT, MAX_SHIFT), (-2, -1))
+    moved = torch.arange(SIDE, device=a.device) + shifts[:, None]
+    in_a = ((moved >= 0) & (moved < SIDE)).to(a.dtype)  # (shifts, SIDE)
+    in_b, lengths = in_a.flip(0), in_a.sum(1)
+    return (
+        products[..., : len(shifts), : len(shifts)],
+        in_a @ (a.square().sum(-3) @ in_a.T),
+        in_b @ (b.square().sum(-3) @ in_b.T),
+        lengths[:, None] * lengths,
+    )
