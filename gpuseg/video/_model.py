@@ -1,0 +1,221 @@
+"""What the background models share: checks, chunks of frames, clean-up, and state that can be saved."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from gpuseg._core.inputs import LARGEST_VALUE, scaled_pixels
+from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.precision import full_precision
+from gpuseg.video import _clean_up
+from gpuseg.video._clips import check_frames
+
+FORMAT_VERSION = 1
+WHITE = 255  # the state is in 8-bit units
+MAX_CHUNK_PIXELS = 2**28  # even a chequerboard's runs then fit a graph
+
+State = dict[str, Tensor]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class BackgroundModel(nn.Module):
+    """A model of B streams. Its buffers are float32, and None until it has seen a frame."""
+
+    picture: Tensor | None  # (B, C, H, W)
+
+    def __init__(self, learning_rate: float, radius: int | None) -> None:
+        super().__init__()
+        self.learning_rate = learning_rate
+        self.radius = None if radius is None else check_integer("radius", radius, minimum=0, maximum=64)
+        self.reset()
+
+    def _shapes(self, streams: int, channels: int, height: int, width: int) -> Shapes:
+        """Return the shape of each buffer."""
+        raise NotImplementedError
+
+    def _start(self, state: State, frame: Tensor) -> None:
+        """Fill a state of zeros from the first (B, C, H, W) frame."""
+        raise NotImplementedError
+
+    def _step(self, state: State, frame: Tensor) -> Tensor:
+        """Return the (B, H, W) verdicts on a later frame, and learn from it in place."""
+        raise NotImplementedError
+
+    @property
+    def learning_rate(self) -> float:
+        """The share of the model that each frame replaces. It may be changed between calls; 0 freezes the model."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self._learning_rate = check_number("learning_rate", value, maximum=1)
+
+    def reset(self) -> None:
+        """Forget every frame, so that the next ones may have any size."""
+        self.frames_seen = 0
+        self._single = False
+        for name in self._shapes(1, 1, 1, 1):
+            self.register_buffer(name, None)
+
+    def background(self) -> Tensor:
+        """Return the scene without its moving objects, in float32 with 1 as white.
+
+        It is (C, H, W), or (B, C, H, W) if the frames had a batch axis.
+        """
+        if self.picture is None:
+            raise ValueError("the model has no background yet; call it on at least one frame first")
+        picture = (self.picture.double() / WHITE).float()
+        return picture[0] if self._single else picture
+
+    @full_precision
+    def forward(self, frames: Tensor) -> Tensor:
+        """Return (T, H, W) bool masks for (T, C, H, W) frames, or (B, T, H, W) for (B, T, C, H, W), and learn."""
+        clips, single = check_frames(frames)
+        clips = clips.detach()
+        streams, length, _, height, width = clips.shape
+        self._check_continues(clips)
+        _check_finite(clips)
+        masks = torch.empty(streams, length, height, width, dtype=torch.bool, device=clips.device)
+        if masks.numel():
+            self._run(clips, masks)
+            self._single = single if self.learning_rate or self.frames_seen == 1 else self._single
+        return masks[0] if single else masks
+
+    def _run(self, clips: Tensor, masks: Tensor) -> None:
+        streams, length, height, width = masks.shape
+        radius = _clean_up.default_radius(height, width) if self.radius is None else self.radius
+        pixels = min(chunk_bytes(clips.device) // _clean_up.BYTES_PER_PIXEL, MAX_CHUNK_PIXELS)
+        step = max(1, pixels // (streams * height * width))
+        for start in range(0, length, step):
+            verdicts = torch.stack([self._see(frame) for frame in clips[:, start : start + step].unbind(1)], 1)
+            masks[:, start : start + step] = _clean_up.clean_up(verdicts.flatten(0, 1), radius).view(verdicts.shape)
+
+    def _see(self, frame: Tensor) -> Tensor:
+        frame = _in_levels(frame)
+        if self.picture is None:
+            self._allocate(frame.shape, frame.device)
+            self._start(self._state(), frame)
+            self.frames_seen = 1
+            return torch.zeros_like(frame[:, 0], dtype=torch.uint8)
+        if not self.learning_rate:
+            return self._step({name: buffer.clone() for name, buffer in self._state().items()}, frame)
+        verdicts = self._step(self._state(), frame)
+        self.frames_seen += 1
+        return verdicts
+
+    def _warm_rate(self) -> float:
+        """Return the learning rate, raised at first so that all frames so far count alike."""
+        return max(self.learning_rate, 1 / (self.frames_seen + 1))
+
+    def _allocate(self, shape: torch.Size, device: torch.device) -> None:
+        shapes = self._shapes(*shape)
+        needed = 4 * 3 * sum(torch.Size(size).numel() for size in shapes.values())  # the state, and a step's work
+        check_fits(
+            f"a background model of shape {tuple(shape)}", needed, device, "pass fewer streams or smaller frames"
+        )
+        self._buffers.update(
+            {name: torch.zeros(size, dtype=torch.float32, device=device) for name, size in shapes.items()}
+        )
+
+    def _state(self) -> State:
+        """Return the buffers. Those made in inference mode cannot be written outside it, so they are replaced."""
+        for name, buffer in self.named_buffers():
+            if buffer.is_inference() and not torch.is_inference_mode_enabled():
+                self._buffers[name] = buffer.clone()
+        return dict(self.named_buffers())
+
+    def _check_continues(self, clips: Tensor) -> None:
+        if self.picture is None:
+            return
+        shape = (len(clips), *clips.shape[2:])
+        if shape != self.picture.shape:
+            raise ValueError(
+                f"frames are {_describe(shape)}, but the model has learnt {_describe(self.picture.shape)}; "
+                "keep to that, or call .reset() to start again"
+            )
+        if clips.device != self.picture.device:
+            raise ValueError(
+                f"frames are on {clips.device} and the model on {self.picture.device}; move one of them with .to()"
+            )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow `.to()` to its device alone: in half precision, small updates would round to nothing."""
+        for name, buffer in self.named_buffers():
+            moved = fn(buffer)
+            self._buffers[name] = moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
+        return self
+
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        """Save copies, which later frames leave alone. The keys are the same before the first frame as after."""
+        numbers = {"format_version": FORMAT_VERSION, "frames_seen": self.frames_seen, "single": self._single}
+        for name, number in numbers.items():
+            destination[prefix + name] = torch.tensor(int(number), device="cpu")
+        for name, buffer in self._buffers.items():
+            empty = torch.empty(0, dtype=torch.float32, device="cpu")
+            destination[prefix + name] = empty if buffer is None else buffer.clone()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take the saved state whole, whatever its frame size, or not at all."""
+        saved = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
+        names = ["format_version", "frames_seen", "single", *self._buffers]
+        if (version := int(saved.get("format_version", FORMAT_VERSION))) != FORMAT_VERSION:
+            error_msgs.append(f"the state has format {version}, and this gpuseg reads {FORMAT_VERSION}; upgrade gpuseg")
+        elif set(saved) != set(names):
+            missing_keys += [prefix + name for name in names if name not in saved]
+            unexpected_keys += [prefix + name for name in saved if name not in names]
+        elif not saved["frames_seen"]:
+            self.reset()
+        elif mismatch := self._mismatch(saved):
+            error_msgs.append(mismatch)
+        else:
+            device = saved["picture"].device if self.picture is None else self.picture.device
+            self._allocate(saved["picture"].shape, device)
+            for name, buffer in self.named_buffers():
+                buffer.copy_(saved[name].detach())
+            self.frames_seen, self._single = int(saved["frames_seen"]), bool(saved["single"])
+
+    def _mismatch(self, saved: State) -> str | None:
+        if saved["picture"].ndim != 4:
+            return f"picture must be (B, C, H, W), got {tuple(saved['picture'].shape)}"
+        for name, shape in self._shapes(*saved["picture"].shape).items():
+            if saved[name].shape != shape:
+                return (
+                    f"{name} has shape {tuple(saved[name].shape)}, and this model needs {shape}; "
+                    "make the model with the options of the one that was saved"
+                )
+        return None
+
+
+def _describe(shape: tuple[int, ...]) -> str:
+    streams, channels, height, width = shape
+    return f"{streams} stream(s) of {width}x{height} pixels with {channels} channel(s)"
+
+
+def _check_finite(clips: Tensor) -> None:
+    if clips.is_floating_point() and clips.numel():
+        largest = torch.maximum(-clips.amin(), clips.amax()).item()
+        if not largest <= LARGEST_VALUE:
+            found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
+            raise ValueError(
+                f"frames must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
+                "replace those pixels (torch.nan_to_num)"
+            )
+
+
+def _in_levels(frame: Tensor) -> Tensor:
+    """Return a checked frame as float32 in 8-bit units, without waiting for the device."""
+    if not frame.is_floating_point():
+        return scaled_pixels(frame, None, WHITE)
+    return frame.to(torch.float32, memory_format=torch.contiguous_format, copy=True).mul_(WHITE)

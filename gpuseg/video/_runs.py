@@ -1,0 +1,73 @@
+"""Connectivity in many bool masks at once. The nodes are runs along rows, which are far fewer than pixels."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gpuseg.graph._keyed import EdgeList
+from gpuseg.graph._rounds import components
+from gpuseg.ops import keys
+
+
+class Runs(NamedTuple):
+    """Positions in (N, H + 1, W + 1) masks laid end to end; the empty row and column keep masks and rows apart."""
+
+    start: Tensor  # (R,) ascending
+    end: Tensor  # (R,) exclusive
+
+
+def _runs(masks: Tensor) -> Runs:
+    line = pad(masks, (1, 0, 0, 1)).flatten()
+    start, end = (line[1:] ^ line[:-1]).nonzero().view(-1, 2).T.contiguous()
+    return Runs(start, end)
+
+
+def _parts(runs: Runs, width: int, *, corners: bool) -> Tensor:
+    """Return each run's connected part, named by its first run.
+
+    Of two runs that touch, one is the leftmost that touches the other, so two edges a run are enough.
+    """
+    count = len(runs.start)
+    edges = []
+    for row in (-width - 1, width + 1):
+        leftmost = torch.searchsorted(runs.end, runs.start + (row - corners), right=True)
+        its_start = runs.start.index_select(0, leftmost.clamp(max=count - 1))
+        touching = ((leftmost < count) & (its_start < runs.end + (row + corners))).nonzero()[:, 0]
+        edges.append(torch.stack([touching, leftmost.index_select(0, touching)]))
+    u, v = torch.cat(edges, 1).int()
+    return components(EdgeList(u, v, keys.pack(torch.zeros_like(u, dtype=torch.float32)), count))
+
+
+def _in_marked_part(part: Tensor, marked: Tensor) -> Tensor:
+    return torch.zeros_like(part).scatter_reduce_(0, part.long(), marked.int(), "amax").index_select(0, part) > 0
+
+
+def _painted(runs: Runs, chosen: Tensor, shape: torch.Size) -> Tensor:
+    count, height, width = shape
+    steps = torch.zeros(count * (height + 1) * (width + 1), dtype=torch.int8, device=chosen.device)
+    steps.index_copy_(0, runs.start, chosen.to(torch.int8)).index_copy_(0, runs.end, -chosen.to(torch.int8))
+    rows = steps.view(count, height + 1, width + 1).cumsum_(2)
+    return rows[:, :height, :width].view(torch.bool)
+
+
+def parts_with_seeds(masks: Tensor, seeds: Tensor) -> Tensor:
+    """Return the 8-connected parts of (N, H, W) `masks` that hold a pixel of `seeds`."""
+    runs = _runs(masks)
+    if not len(runs.start):
+        return masks
+    seed_starts = _runs(seeds & masks).start
+    seeded = torch.searchsorted(seed_starts, runs.end) > torch.searchsorted(seed_starts, runs.start)
+    return _painted(runs, _in_marked_part(_parts(runs, masks.shape[2], corners=True), seeded), masks.shape)
+
+
+def without_holes(masks: Tensor) -> Tensor:
+    """Fill whatever in (N, H, W) `masks` has no 4-connected way to the frame."""
+    _, height, width = masks.shape
+    gaps = _runs(~masks)
+    if not len(gaps.start):
+        return masks
+    row = gaps.start // (width + 1) % (height + 1)
+    at_frame = (row == 0) | (row == height - 1) | (gaps.start % (width + 1) == 0) | (gaps.end % (width + 1) == width)
+    return ~_painted(gaps, _in_marked_part(_parts(gaps, width, corners=False), at_frame), masks.shape)
