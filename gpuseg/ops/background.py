@@ -1,42 +1,48 @@
 """One frame's step of each background model: judge every pixel, then learn from it in place.
 
 Each step is elementwise over streams and pixels, in float32 and 8-bit units. It only adds, multiplies, divides and
-compares, in a fixed order, so it gives the same bits on every device, and it never waits for one. Choices are made
+compares, in a fixed order, so it gives the same bits on every device, and it never waits for a GPU. Choices are made
 by multiplying with masks of 0.0 and 1.0, which on the CPU is several times faster than `torch.where`.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
 
-MATCH = 9.0  # a Gaussian learns from values within three deviations
 BACKGROUND_WEIGHT = 0.15  # a Gaussian this heavy is background
-NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
-LEAST_PULL = 0.01
+NEW_VARIANCE = 2.0  # of a new Gaussian, in multiples of the least
+LEAST_PULL = 0.01  # of a value on the Gaussian that owns it, so that slow changes of light are followed
+VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
 TINT = 0.03  # how far a shadow may stray from the background's hue, as a share of its brightness
-COLOURFUL = 0.02
-DARKEST = 0.5
-FAINT = 0.8
+
+
+class Mixtures(NamedTuple):
+    """K Gaussians at each pixel. The heaviest leads, and has whatever weight the others leave."""
+
+    picture: Tensor  # (C, *pixels) the leader's mean
+    variance: Tensor  # (*pixels) the leader's, in each channel
+    weights: Tensor  # (K - 1, *pixels) of the others
+    means: Tensor  # (C, K - 1, *pixels)
+    variances: Tensor  # (K - 1, *pixels)
 
 
 def average_step_(frame: Tensor, picture: Tensor, rate: float, low: float, high: float) -> Tensor:
-    """Return (B, H, W) verdicts on a (B, C, H, W) frame, and move `picture` towards it."""
+    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and move `picture` towards it."""
     difference = frame - picture
-    largest = difference.abs().amax(1)
+    largest = difference.abs().amax(0)
     picture.add_(difference.mul_(rate))
     return _is(torch.gt, largest, low).add_(_is(torch.gt, largest, high)).to(torch.uint8)
 
 
 def mixture_step_(
-    frame: Tensor,  # (B, C, H, W)
-    picture: Tensor,  # (B, C, H, W) the heaviest Gaussian's mean
-    weights: Tensor,  # (K, B, H, W)
-    means: Tensor,  # (K, B, C, H, W)
-    variances: Tensor,  # (K, B, H, W) of one channel
-    gain: Tensor,  # (B, C) by which the light has changed since the last frame
+    frame: Tensor,  # (C, B, H, W)
+    mixtures: Mixtures,  # of (B, H, W) pixels
+    gain: Tensor,  # (C, B) by which the light has changed since the last frame
+    ceiling: Tensor,  # (B,) where the camera clips
     least_variance: Tensor,  # (B,)
     rate: Tensor,  # (B, H, W)
     darkest: Tensor,  # (B, H, W) the least share of the light that a shadow leaves
@@ -44,36 +50,84 @@ def mixture_step_(
     high: float,
 ) -> Tensor:
     """Return (B, H, W) verdicts on a frame, and make one step of online EM with hard assignments."""
-    means.mul_(gain[..., None, None])
-    picture.mul_(gain[..., None, None])
-    frame = torch.maximum(frame, _is(torch.eq, frame, 255).mul_(picture).add_(frame.clamp(max=0)))
-    least_variance = least_variance[:, None, None]
-    torch.maximum(variances, least_variance, out=variances)
+    picture, variance, weights, means, _ = mixtures
+    ceiling, least_variance = ceiling[:, None, None], least_variance[:, None, None]
+    if not frame.is_cpu or (gain != 1).any():
+        picture.mul_(gain[:, :, None, None])
+        means.mul_(gain[:, None, :, None, None])
+    weights.mul_(1 - rate)
 
-    offsets = frame - means
+    offset = torch.minimum(picture, ceiling)
+    torch.sub(frame, offset, out=offset)
+    square = _channel_mean(offset, offset)
+    score = square / torch.maximum(variance, least_variance, out=variance)
+    missed = _is(torch.gt, score, low * low)
+    pull = rate.clamp(min=LEAST_PULL).mul_(1 - missed)
+    picture.add_(offset.mul_(pull))
+    variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
+
+    maps = (frame, score, missed, ceiling.expand_as(score), least_variance.expand_as(score), rate, darkest)
+    if not frame.is_cpu:
+        return _try_others_(mixtures, *maps, low=low, high=high)
+    # The leader explains most pixels, which `_try_others_` would leave as they are. The CPU can skip them.
+    pixels = missed.bool().flatten().nonzero()[:, 0]
+    few = Mixtures(*(_gathered(planes, pixels) for planes in mixtures))
+    verdicts = _try_others_(few, *(_gathered(planes, pixels) for planes in maps), low=low, high=high)
+    for planes, values in zip(mixtures, few, strict=True):
+        planes.view(-1, score.numel()).scatter_(
+            1, pixels.expand(planes.numel() // score.numel(), -1), torch.atleast_2d(values).flatten(0, -2)
+        )
+    return torch.zeros_like(score, dtype=torch.uint8).put_(pixels, verdicts)
+
+
+def _gathered(planes: Tensor, pixels: Tensor) -> Tensor:
+    return planes.flatten(-3).gather(-1, pixels.expand(*planes.shape[:-3], -1))
+
+
+def _try_others_(
+    mixtures: Mixtures,
+    frame: Tensor,
+    score: Tensor,
+    missed: Tensor,
+    ceiling: Tensor,
+    least_variance: Tensor,
+    rate: Tensor,
+    darkest: Tensor,
+    *,
+    low: float,
+    high: float,
+) -> Tensor:
+    """Judge and learn the values that the leader has `missed` by a squared `score`."""
+    picture, variance, weights, means, variances = mixtures
+    offsets = frame[:, None] - torch.minimum(means, ceiling)
     squares = _channel_mean(offsets, offsets)
-    scores = squares / variances
+    scores = squares / torch.maximum(variances, least_variance)
 
-    score = _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(1e30).add_(scores).amin(0)
+    score = torch.minimum(score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(1e30).add_(scores).amin(0))
     verdicts = _is(torch.gt, score, low * low).add_(_is(torch.gt, score, high * high))
     verdicts.mul_(_is_no_shadow(frame, picture, least_variance, darkest))
 
-    # The heaviest Gaussian that matches owns the pixel. If none does, the lightest is replaced.
-    claims = _is(torch.lt, scores, MATCH).mul_(weights)
-    matched = _is(torch.gt, claims.amax(0), 0)
-    owner = _first_largest(claims.sub_(weights * (1 - matched)))
-    replaced = owner * (1 - matched)
-    weights.mul_(1 - replaced).mul_(1 - rate).add_(owner * rate)
-    weights.div_(sum(weights[1:], weights[0]))
-
+    # The heaviest Gaussian that matches owns the value. If none does, the lightest starts again from it.
+    claims = _is(torch.le, scores, low * low).mul_(weights)
+    unmatched = _is(torch.eq, claims.amax(0), 0)
+    owner = _first_largest(claims.sub_(weights * unmatched)).mul_(missed)
+    new = owner * unmatched
+    kept = 1 - new
+    weights.mul_(kept).add_(owner * rate)
     pull = (rate / weights.clamp(min=1e-30)).clamp_(LEAST_PULL, 1).mul_(owner)
-    torch.maximum(pull, replaced, out=pull)
-    means.add_(offsets.mul_(pull[:, :, None]))
-    variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=0.25)))
-    variances.mul_(1 - replaced).add_(replaced.mul_(least_variance * NEW_VARIANCE))
+    means.add_(offsets.mul_(pull)).mul_(kept).add_(frame[:, None] * new)
+    variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=VARIANCE_PULL)))
+    variances.mul_(kept).add_(new.mul_(least_variance * NEW_VARIANCE))
 
-    heaviest = _first_largest(weights)[:, :, None]
-    torch.sum(torch.mul(means, heaviest, out=offsets), 0, out=picture)
+    # An owner that now outweighs the leader changes places with it.
+    lead = 1 - sum(weights[1:], weights[0])
+    rises = _is(torch.gt, weights, lead).mul_(owner)
+    stays, leader_stays = 1 - rises, 1 - rises.amax(0)
+    weights.mul_(stays).add_(rises * lead)
+    for leader, others, axis in (picture, means, 1), (variance, variances, 0):
+        risen = (others * rises).sum(axis)  # exact, as all terms but one are zero
+        others.mul_(stays).add_(leader.unsqueeze(axis) * rises)
+        leader.mul_(leader_stays).add_(risen)
     return verdicts.to(torch.uint8)
 
 
@@ -81,7 +135,7 @@ def _is_no_shadow(frame: Tensor, picture: Tensor, least_variance: Tensor, darkes
     """A shadow is the background dimmed, with its hue kept (Horprasert, Harwood and Davis 1999)."""
     power = _channel_mean(picture, picture).clamp_(min=1)
     light = _channel_mean(frame, picture).div_(power)
-    stray = frame - picture * light[:, None]
+    stray = frame - picture * light
     tinted = _is(torch.gt, _channel_mean(stray, stray), power.mul_(TINT * TINT).add_(least_variance))
     return tinted.add_(_is(torch.lt, light, darkest)).add_(_is(torch.gt, light, 1)).clamp_(max=1)
 
@@ -91,12 +145,11 @@ def _is(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -
 
 
 def _channel_mean(a: Tensor, b: Tensor) -> Tensor:
-    """Return the mean of a * b over axis -3, summed in order."""
-    channels = a.shape[-3]
-    total = a.select(-3, 0) * b.select(-3, 0)
-    for channel in range(1, channels):
-        total += a.select(-3, channel) * b.select(-3, channel)
-    return total.mul_(1 / channels)
+    """Return the mean of a * b over axis 0, summed in order."""
+    total = a[0] * b[0]
+    for channel in range(1, len(a)):
+        total += a[channel] * b[channel]
+    return total.mul_(1 / len(a))
 
 
 def _first_largest(values: Tensor) -> Tensor:

@@ -30,23 +30,22 @@ class MixtureBackground(BackgroundModel):
         self.high = check_positive("high", high)
         self.reject_shadows = check_flag("reject_shadows", reject_shadows)
 
-    def _shapes(self, streams: int, channels: int, height: int, width: int) -> Shapes:
-        step = _survey.spacing(height, width)
+    def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
+        step, others, pixels = _survey.spacing(height, width), self.n_components - 1, (streams, height, width)
         return {
-            "picture": (streams, channels, height, width),
-            "weights": (self.n_components, streams, height, width),
-            "means": (self.n_components, streams, channels, height, width),
-            "variances": (self.n_components, streams, height, width),
+            "picture": (channels, *pixels),
+            "variance": pixels,
+            "weights": (others, *pixels),
+            "means": (channels, others, *pixels),
+            "variances": (others, *pixels),
             "noise": (streams,),
-            "samples": (streams, channels, -(-height // step), -(-width // step)),
+            "samples": (channels, streams, -(-height // step), -(-width // step)),
         }
 
     def _start(self, state: State, frame: Tensor) -> None:
         step = _survey.spacing(*frame.shape[2:])
         state["picture"].copy_(frame)
-        state["means"][0] = frame
-        state["weights"][0] = 1
-        state["variances"][0] = LEAST * LEAST * background.NEW_VARIANCE
+        state["variance"].fill_(LEAST * LEAST * background.NEW_VARIANCE)
         state["samples"].copy_(frame[..., ::step, ::step])
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
@@ -55,23 +54,26 @@ class MixtureBackground(BackgroundModel):
         samples, scene = frame[..., ::step, ::step].contiguous(), state["picture"][..., ::step, ::step].contiguous()
         noise = state["noise"]
         gain = _survey.light_gain(samples, scene, noise.clamp(min=LEAST) * _survey.CHANGE)
-        scene, previous = scene * gain[..., None, None], state["samples"] * gain[..., None, None]
+        ceiling = torch.full_like(noise, 255).masked_fill_(samples.amax((0, 2, 3)) > 255, torch.inf)
+        scene, previous = (
+            torch.minimum(x * gain[..., None, None], ceiling[:, None, None]) for x in (scene, state["samples"])
+        )
         seen = _survey.noise_level(samples, previous)
         noise.copy_(seen if self.frames_seen == 1 else noise + (torch.minimum(seen, 2 * noise + LEAST) - noise) * 0.2)
         deviation = (noise).clamp(min=LEAST)
         ghost, paused = _survey.still_regions(samples, previous, scene, deviation * _survey.CHANGE)
         state["samples"].copy_(samples)
-        rate = torch.full_like(samples[:, 0], self._warm_rate())
+        rate = torch.full_like(samples[0], self._warm_rate())
         rate.masked_fill_(paused, self.learning_rate * _survey.HOLD)
         rate.masked_fill_(ghost, max(self._warm_rate(), _survey.GHOST_RATE))
-        darkest = torch.full_like(rate, background.DARKEST if self.reject_shadows else 2)
+        darkest = torch.full_like(rate, _survey.FAINT if self.reject_shadows else 2)
+        if self.reject_shadows:
+            darkest.masked_fill_(_survey.shadow_regions(samples, scene, deviation), _survey.DARKEST)
         return background.mixture_step_(
             frame,
-            state["picture"],
-            state["weights"],
-            state["means"],
-            state["variances"],
+            background.Mixtures(*(state[name] for name in background.Mixtures._fields)),
             gain,
+            ceiling,
             deviation * deviation,
             _survey.spread(rate, height, width),
             _survey.spread(darkest, height, width),

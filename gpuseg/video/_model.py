@@ -24,7 +24,7 @@ Shapes = dict[str, tuple[int, ...]]
 class BackgroundModel(nn.Module):
     """A model of B streams. Its buffers are float32, and None until it has seen a frame."""
 
-    picture: Tensor | None  # (B, C, H, W)
+    picture: Tensor | None  # (C, B, H, W): channels come first, so that each is one plane of all the streams' pixels
 
     def __init__(self, learning_rate: float, radius: int | None) -> None:
         super().__init__()
@@ -32,17 +32,21 @@ class BackgroundModel(nn.Module):
         self.radius = None if radius is None else check_integer("radius", radius, minimum=0, maximum=64)
         self.reset()
 
-    def _shapes(self, streams: int, channels: int, height: int, width: int) -> Shapes:
+    def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
         """Return the shape of each buffer."""
         raise NotImplementedError
 
     def _start(self, state: State, frame: Tensor) -> None:
-        """Fill a state of zeros from the first (B, C, H, W) frame."""
+        """Fill a state of zeros from the first (C, B, H, W) frame."""
         raise NotImplementedError
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
         """Return the (B, H, W) verdicts on a later frame, and learn from it in place."""
         raise NotImplementedError
+
+    def _visible(self, picture: Tensor) -> Tensor:
+        """Return the picture as the camera would show it."""
+        return picture
 
     @property
     def learning_rate(self) -> float:
@@ -67,7 +71,7 @@ class BackgroundModel(nn.Module):
         """
         if self.picture is None:
             raise ValueError("the model has no background yet; call it on at least one frame first")
-        picture = (self.picture.double() / WHITE).float()
+        picture = (self._visible(self.picture).transpose(0, 1).double() / WHITE).float().contiguous()
         return picture[0] if self._single else picture
 
     @full_precision
@@ -94,12 +98,12 @@ class BackgroundModel(nn.Module):
             masks[:, start : start + step] = _clean_up.clean_up(verdicts.flatten(0, 1), radius).view(verdicts.shape)
 
     def _see(self, frame: Tensor) -> Tensor:
-        frame = _in_levels(frame)
+        frame = _in_levels(frame.transpose(0, 1))
         if self.picture is None:
             self._allocate(frame.shape, frame.device)
             self._start(self._state(), frame)
             self.frames_seen = 1
-            return torch.zeros_like(frame[:, 0], dtype=torch.uint8)
+            return torch.zeros_like(frame[0], dtype=torch.uint8)
         if not self.learning_rate:
             return self._step({name: buffer.clone() for name, buffer in self._state().items()}, frame)
         verdicts = self._step(self._state(), frame)
@@ -113,9 +117,7 @@ class BackgroundModel(nn.Module):
     def _allocate(self, shape: torch.Size, device: torch.device) -> None:
         shapes = self._shapes(*shape)
         needed = 4 * 3 * sum(torch.Size(size).numel() for size in shapes.values())  # the state, and a step's work
-        check_fits(
-            f"a background model of shape {tuple(shape)}", needed, device, "pass fewer streams or smaller frames"
-        )
+        check_fits(f"a model of {_describe(shape)}", needed, device, "pass fewer streams or smaller frames")
         self._buffers.update(
             {name: torch.zeros(size, dtype=torch.float32, device=device) for name, size in shapes.items()}
         )
@@ -130,7 +132,7 @@ class BackgroundModel(nn.Module):
     def _check_continues(self, clips: Tensor) -> None:
         if self.picture is None:
             return
-        shape = (len(clips), *clips.shape[2:])
+        shape = (clips.shape[2], len(clips), *clips.shape[3:])
         if shape != self.picture.shape:
             raise ValueError(
                 f"frames are {_describe(shape)}, but the model has learnt {_describe(self.picture.shape)}; "
@@ -188,7 +190,7 @@ class BackgroundModel(nn.Module):
 
     def _mismatch(self, saved: State) -> str | None:
         if saved["picture"].ndim != 4:
-            return f"picture must be (B, C, H, W), got {tuple(saved['picture'].shape)}"
+            return f"picture must be (C, B, H, W), got {tuple(saved['picture'].shape)}"
         for name, shape in self._shapes(*saved["picture"].shape).items():
             if saved[name].shape != shape:
                 return (
@@ -199,7 +201,7 @@ class BackgroundModel(nn.Module):
 
 
 def _describe(shape: tuple[int, ...]) -> str:
-    streams, channels, height, width = shape
+    channels, streams, height, width = shape
     return f"{streams} stream(s) of {width}x{height} pixels with {channels} channel(s)"
 
 

@@ -34,8 +34,8 @@ class RunningAverage(BackgroundModel):
     def extra_repr(self) -> str:
         return f"learning_rate={self.learning_rate}, low={self.low}, high={self.high}, radius={self.radius}"
 
-    def _shapes(self, streams: int, channels: int, height: int, width: int) -> Shapes:
-        return {"picture": (streams, channels, height, width)}
+    def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
+        return {"picture": (channels, streams, height, width)}
 
     def _start(self, state: State, frame: Tensor) -> None:
         state["picture"].copy_(frame)
