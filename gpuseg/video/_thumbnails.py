@@ -57,26 +57,39 @@ def aligned_difference(a: Tensor, b: Tensor) -> Tensor:
 
 
 def detail(pictures: Tensor) -> Tensor:
-    """Return band-passed pictures over their local contrast, so that lighting drops out and all parts weigh alike."""
-    band = _blurred(pictures, 0.6) - _blurred(pictures, 2.0)
-    # Lines right across the frame, such as a letterbox's edges or a horizon, are shared by unrelated shots.
-    band = band - band.mean(-1, keepdim=True)
-    band = band - band.mean(-2, keepdim=True)
-    return band / (_blurred(band.square().mean(-3, keepdim=True), 2.5) + GRAIN**2).sqrt_()
+    """Return band-passed pictures over their local contrast, so that lighting drops out and all parts weigh alike.
+
+    What unrelated shots may share is left out: bars around the picture, and lines right across it such as a horizon.
+    """
+    like_corner = (pictures - pictures[..., :1, :1]).abs_().amax(-3, keepdim=True) <= 3
+    rows, columns = _between_bars(like_corner.all(-1))[..., None], _between_bars(like_corner.all(-2))[..., None, :]
+    inside = rows * columns
+
+    def blurred(values: Tensor, sigma: float) -> Tensor:
+        cells = torch.arange(SIDE, dtype=values.dtype, device=values.device)
+        taps = ((cells[:, None] - cells).square() / (-2 * sigma**2)).exp()
+        return (taps @ ((values * inside) @ taps)).mul_(inside / ((taps @ rows) * (columns @ taps)))
+
+    band = blurred(pictures, 0.6).sub_(blurred(pictures, 2.0))
+    band -= band.sum(-1, keepdim=True) * (columns / columns.sum(-1, keepdim=True))
+    band -= band.sum(-2, keepdim=True) * (rows / rows.sum(-2, keepdim=True))
+    return band.mul_((blurred(band.square().mean(-3, keepdim=True), 2.5) + GRAIN**2).rsqrt_())
 
 
 def likeness(a: Tensor, b: Tensor) -> Tensor:
     """Return the best correlation of two `detail`s over all shifts: 1 if they are equal, about 0.2 if unrelated."""
-    products, energy_a, energy_b, area = _overlap_sums(a, b)
-    floor = 0.01 * a.shape[-3] * SIDE**2
-    correlation = products / ((energy_a + floor) * (energy_b + floor)).sqrt_()
-    return (correlation * (area / SIDE**2) ** 0.25).amax((-2, -1))  # small overlaps agree by chance more often
+    products, energy_a, energy_b, _ = _overlap_sums(a, b)
+    floor = 0.005 * a.shape[-3] * SIDE**2
+    energy = (energy_a + floor).mul_(energy_b + floor).sqrt_()
+    share = energy / energy[..., MAX_SHIFT, MAX_SHIFT, None, None]
+    return (products / energy * share.sqrt_().sqrt_()).amax((-2, -1))  # small overlaps agree by chance more often
 
 
-def _blurred(pictures: Tensor, sigma: float) -> Tensor:
-    cells = torch.arange(SIDE, dtype=pictures.dtype, device=pictures.device)
-    weights = ((cells[:, None] - cells).square() / (-2 * sigma**2)).softmax(1)
-    return weights @ (pictures @ weights.T)
+def _between_bars(plain: Tensor) -> Tensor:
+    """Given which (..., SIDE) lines are plain, return 0 for equal bars at both ends and their edges, and else 1."""
+    width = (plain & plain.flip(-1))[..., : SIDE // 3 + 1].long().cumprod(-1).sum(-1, keepdim=True)
+    cells = torch.arange(SIDE, device=plain.device)
+    return (cells.minimum(cells.flip(0)) >= width + (width > 0)).double()
 
 
 def _overlap_sums(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
