@@ -2,8 +2,9 @@
 
 from gpuseg.features._distances import distances
 from gpuseg.features._ica import ICA, ica
+from gpuseg.features._motion import optical_flow
 from gpuseg.features._pca import PCA, pca
 from gpuseg.features._stack import stack
 from gpuseg.features._standardize import standardize
 
-__all__ = ["ICA", "PCA", "distances", "ica", "pca", "stack", "standardize"]
+__all__ = ["ICA", "PCA", "distances", "ica", "optical_flow", "pca", "stack", "standardize"]

@@ -27,8 +27,11 @@ def rgb(chunk: Chunk) -> Tensor:
 
 
 def gray(chunk: Chunk) -> Tensor:
-    """Return the luma of three channels, and the mean of any other number."""
-    pixels = chunk.pixels()
+    return to_gray(chunk.pixels())
+
+
+def to_gray(pixels: Tensor) -> Tensor:
+    """Return the luma of three channels, and the mean of any other number. The pixels may be overwritten."""
     if (channels := pixels.shape[1]) == 3:
         return _mix(pixels, [LUMA])
     while pixels.shape[1] > 1:  # halves are added, because the order within `sum` depends on the batch

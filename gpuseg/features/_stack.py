@@ -11,8 +11,9 @@ from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.precision import full_precision
-from gpuseg.features import _color, _filters
+from gpuseg.features import _color, _filters, _lucas_kanade
 from gpuseg.features._maps import FeatureMap
+from gpuseg.features._motion import motion_feature
 from gpuseg.ops.constants import table
 
 LARGEST_WEIGHT = 1e15  # times the largest pixel value, still a finite float32
@@ -31,6 +32,8 @@ def stack(
     *,
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    next_images: Tensors | None = None,
+    flow: Tensors | None = None,
 ) -> Tensor | list[Tensor]:
     """Describe each pixel by a vector of weighted features, which any segmenter takes in place of an image.
 
@@ -44,10 +47,13 @@ def stack(
             "xy": a pixel's x, y (and z) over the image's longest side.
             "gradient": Sobel's dx, dy (and dz) of grey, and their magnitude.
             "texture": local contrast of grey at 3 scales, in 4 directions (3 in a volume) and as spots.
+            "motion": dx, dy (and dz) in hundredths of the image's longest side, from `next_images` or `flow`.
             A tensor laid out as `images`, or a list for a list, of any channels and size; it is resized.
         weights: a factor for each of `features`; 1 by default.
         mask: bool, without the channel axis. Pixels outside it influence nothing, and come out as 0.
-        spacing: a pixel's extent along each axis, ([D,] H, W), for "xy" and "gradient".
+        spacing: a pixel's extent along each axis, ([D,] H, W), for "xy", "gradient" and "motion".
+        next_images: the frame after each image, in the same shape, from which `optical_flow` estimates "motion".
+        flow: instead, ([B,] 2, h, w) floats at any resolution: dx and dy in pixels of that resolution.
 
     Returns:
         float32, shaped as `images` with the features as channels. It carries no gradient.
@@ -58,7 +64,7 @@ def stack(
             [0.0000, 0.0000]])
     """
     batch = Batch(images=images, mask=mask)
-    chosen = _check_features(features, images, check_spacing(spacing, batch.spatial_dims))
+    chosen = _check_features(features, images, check_spacing(spacing, batch.spatial_dims), next_images, flow)
     factors = _check_weights(weights, len(chosen))
 
     def describe(chunk: Chunk) -> Tensor:
@@ -69,7 +75,8 @@ def stack(
         return result if chunk.mask is None else result.mul_(chunk.mask[:, None])
 
     channels = sum(feature.channels for feature in chosen)
-    return batch.map(describe, bytes_per_pixel=48 + 16 * channels, bytes_per_value=16)
+    working_bytes = 48 if next_images is None else _lucas_kanade.BYTES_PER_PIXEL
+    return batch.map(describe, bytes_per_pixel=working_bytes + 16 * channels, bytes_per_value=16)
 
 
 def positions(chunk: Chunk, spacing: Sequence[float]) -> Tensor:
@@ -102,17 +109,25 @@ def _named_features(spacing: Sequence[float]) -> dict[str, Feature]:
     }
 
 
-def _check_features(features: object, images: Tensors, spacing: Sequence[float]) -> list[Feature]:
+def _check_features(
+    features: object, images: Tensors, spacing: Sequence[float], next_images: Tensors | None, flow: Tensors | None
+) -> list[Feature]:
     features = [features] if isinstance(features, str | Tensor) else features
     if not isinstance(features, list | tuple):
         raise TypeError(f"features must be a tuple or list of names and tensors, got {type(features).__name__}")
     named = _named_features(spacing)
+    names = [*named, "motion"]
     if not features:
-        raise ValueError(f"features must not be empty; choose from {', '.join(map(repr, named))}")
+        raise ValueError(f"features must not be empty; choose from {', '.join(map(repr, names))}")
+    if any(isinstance(feature, str) and feature == "motion" for feature in features):
+        named["motion"] = Feature(motion_feature(images, next_images, flow, spacing), len(spacing))
+    elif next_images is not None or flow is not None:
+        unused = "next_images" if flow is None else "flow"
+        raise ValueError(f"{unused} is for the feature 'motion', which features lacks; add it, as in ('lab', 'motion')")
     chosen = []
     for index, feature in enumerate(features):
         if isinstance(feature, str):
-            check_choice(f"features[{index}]", feature, named)
+            check_choice(f"features[{index}]", feature, names)
             chosen.append(named[feature])
         else:
             feature_map = FeatureMap.checked(f"features[{index}]", feature, images)
