@@ -10,9 +10,9 @@ from torch import Tensor
 from gpuseg.ops.flow import FAR, Network, relabel_and_push_
 from gpuseg.ops.flow_distances import distances_to_deficits
 
-FIRST_HORIZON = 4
+FIRST_HORIZON = 8
 # Costs on the CPU, in units of one node's share of a round.
-ROUND_COST = 1000  # of a round's calls, however few its nodes
+ROUND_COST = 1500  # of a round's calls, however few its nodes
 LAYER_BUDGET = 500  # what rounds may spend for each layer of the search before them
 NODE_BUDGET = 1.0  # and for each node of the network
 
