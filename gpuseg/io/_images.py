@@ -1,9 +1,11 @@
 """Image files to tensors, and pictures back to files."""
 
 import warnings
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 import torch
 from PIL import Image, PngImagePlugin
@@ -11,10 +13,11 @@ from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
 from gpuseg.io import _pillow, _tiff
-from gpuseg.io._files import SOFTWARE, FilePath, is_tiff, reading, writing
+from gpuseg.io._files import SOFTWARE, FilePath, is_tiff, open_header, reading, writing
 from gpuseg.io._raster import upright
 
 LONGEST_JPEG_SIDE = 65500
+PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
 class Frame(NamedTuple):
@@ -45,16 +48,21 @@ def read_image(path: FilePath) -> Tensor:
 
 def read_frame(path: FilePath) -> Frame:
     """Read what `read_image` does, and what it leaves out."""
+    image, alpha, notes = read_with_alpha(path)
+    return Frame(image, None if alpha is None or alpha.bool().all() else alpha.bool(), notes)
+
+
+def read_with_alpha(path: FilePath) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
+    """Return a file's (C, H, W) image, its (H, W) alpha if it has one, and notes on what was left out."""
     with reading(path) as file:
         decoder = _tiff if is_tiff(file) else _pillow
         pixels, alpha, orientation, more_frames = decoder.decode(file)
         image = _as_tensor(upright(pixels, orientation).transpose(2, 0, 1))
-        mask = None if alpha is None or alpha.all() else _as_tensor(upright(alpha != 0, orientation))
     notes = ["has several frames or pages, and only the first was read"] if more_frames else []
     # Some programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
     if decoder is _tiff and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
         notes.append("has a band that is tagged as alpha and was left out; if it is data, tag it as unspecified")
-    return Frame(image, mask, tuple(notes))
+    return image, None if alpha is None else _as_tensor(upright(alpha, orientation)), tuple(notes)
 
 
 def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:
@@ -92,6 +100,27 @@ def write_png(path: Path, image: Image.Image, software: str) -> None:
     text.add_text("Software", software)
     with writing(path) as file:
         image.save(file, "PNG", pnginfo=text, compress_level=3)
+
+
+def write_transparent(path: Path, picture: Tensor, software: str, profile: bytes | None = None) -> None:
+    """Write (2 or 4, H, W) uint8 or uint16 colours and alpha as a PNG, with an ICC `profile`, atomically."""
+    encoded = imagecodecs.png_encode(picture.permute(1, 2, 0).contiguous().cpu().numpy(), level=3)
+    with writing(path) as file:  # Pillow cannot write 16-bit colour, and imagecodecs no chunks of ours
+        file.write(encoded[:PNG_HEADER_BYTES])
+        PngImagePlugin.putchunk(file, b"tEXt", b"Software\0" + software.encode("latin-1"))
+        if profile:
+            PngImagePlugin.putchunk(file, b"iCCP", b"ICC Profile\0\0" + zlib.compress(profile))
+        file.write(encoded[PNG_HEADER_BYTES:])
+
+
+def color_profile(path: FilePath, channels: int) -> bytes | None:
+    """Return a file's ICC profile, if it has one for pictures of that many channels."""
+    try:
+        with reading(path) as file:
+            profile = open_header(file).info.get("icc_profile")
+    except ValueError:  # a TIFF of a kind that Pillow does not know
+        return None
+    return profile if profile and profile[16:20] == (b"GRAY" if channels == 1 else b"RGB ") else None
 
 
 def _as_tensor(array: np.ndarray) -> Tensor:

@@ -2,6 +2,7 @@
 
 from gpuseg.segment._agglomerative import agglomerative
 from gpuseg.segment._felzenszwalb import felzenszwalb
+from gpuseg.segment._grabcut import grabcut
 from gpuseg.segment._hierarchy import Hierarchy, hierarchy
 from gpuseg.segment._mean_shift import mean_shift
 from gpuseg.segment._normalized_cut import normalized_cut
@@ -14,6 +15,7 @@ __all__ = [
     "agglomerative",
     "felzenszwalb",
     "gaussian_mixture",
+    "grabcut",
     "hierarchy",
     "kmeans",
     "mean_shift",

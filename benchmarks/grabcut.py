@@ -1,0 +1,135 @@
+"""GrabCut against OpenCV's, on the GrabCut data set and on objects from the BSDS500 annotations."""
+
+import json
+import time
+from functools import partial
+from statistics import mean
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks import data
+from benchmarks.counters import count
+from gpuseg.regions._parts import connected_parts
+from gpuseg.segment import grabcut
+
+FOLDER = data.FOLDER / "grabcut"
+OBJECT, UNSCORED = 255, 128  # in the truth
+
+
+def examples():
+    """Yield the image, box, truth and scribbles of each picture in the GrabCut data set."""
+    for name, box in json.loads((FOLDER / "boxes.json").read_text()).items():
+        truth = torch.from_numpy(np.array(Image.open(FOLDER / "truth" / f"{name}.png").convert("L")))
+        scribbles = torch.from_numpy(np.array(Image.open(FOLDER / "scribbles" / f"{name}.png")))
+        yield data.read(FOLDER / "images" / f"{name}.jpg"), box, truth, scribbles
+
+
+def bsds_objects():
+    """Yield photographs in which three people drew the same figure clear of the top and sides, with its truth."""
+    for image, people in zip(data.originals(), data.annotations(), strict=True):
+        maps = torch.stack(people)
+        ground = torch.stack([torch.isin(one, torch.cat([one[0], one[:, 0], one[:, -1]])) for one in maps])
+        parts = connected_parts(-ground.long())
+        figures = torch.stack([one == one[one >= 0].bincount(minlength=1).argmax() for one in parts])
+        overlap = (figures[:, None] & figures).sum((2, 3)) / (figures[:, None] | figures).sum((2, 3))
+        votes, best = (overlap > 0.85).sum(1).max(0)
+        if votes >= 3 and 0.025 < figures[best].float().mean() < 0.5:
+            yield image, figures[best].byte() * OBJECT
+
+
+def box_around(truth, share):
+    """Return the object's extent, widened on each side by a share of itself."""
+    places = (truth == OBJECT).nonzero().flip(1)
+    start, end = places.amin(0), places.amax(0) + 1
+    margin = ((end - start) * share).long()
+    return [*(start - margin).clamp(min=0).tolist(), *(end + margin).minimum(torch.tensor(truth.shape[::-1])).tolist()]
+
+
+def error(mask, truth, box):
+    """Return the percentage of the box's scored pixels that are wrong."""
+    inside = slice(box[1], box[3]), slice(box[0], box[2])
+    mask, truth = mask.cpu()[inside], truth[inside]
+    return 100 * (mask != (truth == OBJECT))[truth != UNSCORED].float().mean().item()
+
+
+def opencv(image, boxes, scribbles=None):
+    import cv2
+
+    x0, y0, x1, y1 = boxes
+    state = np.full(image.shape[1:], cv2.GC_BGD, np.uint8)
+    state[y0:y1, x0:x1] = cv2.GC_PR_FGD
+    if state.all():  # it needs some background to start from
+        state[[0, -1]] = state[:, [0, -1]] = cv2.GC_PR_BGD
+    if scribbles is not None:
+        state[scribbles.numpy() == 1], state[scribbles.numpy() == 2] = cv2.GC_FGD, cv2.GC_BGD
+    cv2.setRNGSeed(0)
+    cv2.grabCut(image.movedim(0, 2).contiguous().numpy(), state, None, None, None, 5, cv2.GC_INIT_WITH_MASK)
+    return torch.from_numpy(state % 2 == 1)
+
+
+def versus(bench, name, cases, *, judged=False):
+    """Add the error and the speed of both, from one run each of (image, box, truth, scribbles) cases."""
+    if not bench.has("cv2", f"{name}, OpenCV"):
+        return
+    cases = cases[:1] if bench.quick else cases
+
+    def ours(image, boxes, scribbles):
+        marks = None if scribbles is None else scribbles.to(bench.device)
+        return grabcut(image.to(bench.device), boxes=boxes, scribbles=marks).cpu()
+
+    errors, seconds = {ours: [], opencv: []}, {ours: 0, opencv: 0}
+    for image, box, truth, scribbles in cases:
+        for method, seen in errors.items():
+            start = time.perf_counter()
+            mask = method(image, box, scribbles)
+            seconds[method] += (time.perf_counter() - start) / len(cases)
+            seen.append(error(mask, truth, box))
+    theirs, wins = round(mean(errors[opencv]), 2), sum(a < b for a, b in zip(*errors.values(), strict=True))
+    detail = f"OpenCV {theirs}%; lower on {wins} of {len(cases)}"
+    bench.row(f"{name}: error", mean(errors[ours]), "%", at_most=theirs if judged else None, detail=detail)
+    detail = f"{1000 * seconds[ours]:,.0f} ms against {1000 * seconds[opencv]:,.0f} ms each"
+    bench.row(f"{name}: speed", seconds[opencv] / seconds[ours], "x", at_least=0.5 if judged else None, detail=detail)
+
+
+def accuracy(bench):
+    if FOLDER.is_dir():
+        given = list(examples())[-1:] if bench.quick else list(examples())
+        versus(bench, "Boxes", [(image, box, truth, None) for image, box, truth, _ in given], judged=True)
+        versus(bench, "Boxes and scribbles", given)
+        found = [error(grabcut(i.to(bench.device), scribbles=s.to(bench.device)), t, b) for i, b, t, s in given]
+        bench.row("Scribbles alone: error", mean(found), "%")
+    if data.BSDS.is_dir() and not bench.quick and bench.has("scipy", "BSDS objects") and data.annotations():
+        objects = list(bsds_objects())
+        for share, some in [(0.02, objects[::4]), (0.15, objects[2::4])]:
+            cases = [(image, box_around(truth, share), truth, None) for image, truth in some]
+            versus(bench, f"BSDS objects, box {share:.0%} wider on each side", cases)
+
+
+def large(bench):
+    """One photograph enlarged to 12 megapixels, and pasted at its own size into a mosaic of that many."""
+    height, width = (642, 962) if bench.quick else (3000, 4000)
+    mosaic, enlarged = data.mosaic(height, width), data.resized(data.photographs(1), (height, width))[0]
+    for name, image, box in [
+        ("Small object", mosaic, (100, 50, 400, 280)),
+        ("Large object", enlarged, (width // 8, height // 8, width * 7 // 8, height * 7 // 8)),
+    ]:
+        call = partial(grabcut, image.to(bench.device), boxes=box)
+        peak = count(call, bench.device).peak_bytes / (height * width)
+        case = f"{name} in {height * width / 1e6:.2g} megapixels"
+        bench.row(case, bench.seconds(call, repeats=1)[0], " s", detail=f"peak of {peak:.0f} bytes per pixel")
+
+
+def run(bench):
+    bench.table("GrabCut: error inside the box and speed, against OpenCV at five iterations")
+    accuracy(bench)
+    large(bench)
+
+
+def compare(bench):
+    """Yield each case's name, and whether the device gave the CPU's masks but for rounding."""
+    images = data.photographs(8 if bench.device.type == "cuda" else 1)
+    boxes = [(100, 50, 400, 280)] * len(images)
+    differs = grabcut(images.to(bench.device), boxes=boxes).cpu() != grabcut(images, boxes=boxes)
+    yield "GrabCut, boxes", bool(differs.float().mean() < 0.01)

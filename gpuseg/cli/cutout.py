@@ -1,0 +1,218 @@
+"""`gpuseg cutout`: removes a picture's background, and writes a transparent PNG."""
+
+import logging
+import math
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from gpuseg.cli.report import say
+from gpuseg.cli.segment import REFUSED
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+NOT_FOUND = 1  # exit status
+SOFTWARE = "gpuseg cutout"  # marks this command's pictures, which it may replace
+SOFT_EDGE = 8  # pixels around a painted stroke that may be of any colour
+SCRIBBLE_KINDS = (
+    "scribbles are the values or palette indices 1 (object) and 2 (background) on 0, "
+    "or green (object) and red (background) strokes on a transparent, black or white layer"
+)
+
+Box = tuple[float, float, float, float]
+
+
+class CutoutCommand(TyperCommand):
+    """Takes `--box 1,2,3,4` for `--box 1 2 3 4`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if word.startswith("--box="):
+                words.append("--box")
+                word = word.removeprefix("--box=")
+            words += word.replace(",", " ").split() if words[-1:] == ["--box"] else [word]
+        return super().parse_args(ctx, words)
+
+
+def cutout(
+    image: Annotated[str, typer.Argument(metavar="IMAGE", help="A grey or colour picture.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The .png file to write.")],
+    box: Annotated[
+        Box | None,
+        typer.Option(metavar="X0 Y0 X1 Y1", help="Around the object, in pixels of the upright picture. Commas do too."),
+    ] = None,
+    scribbles: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The object marked 1 or green, and the background 2 or red."),
+    ] = None,
+    smoothness: Annotated[float, typer.Option(help="Larger gives a shorter outline.")] = 1.0,
+    iterations: Annotated[int, typer.Option(help="How many times the colours are learnt and the cut is made.")] = 4,
+    seed: Annotated[int, typer.Option(help="Decides the samples of the colour models.")] = 0,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that cutout did not write.")] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Cut an object out by GrabCut, from a box, scribbles or both. The exit status is 1 if nothing is left."""
+    import torch
+
+    from gpuseg import segment
+    from gpuseg.jobs._device import choose_device
+
+    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
+        logging.getLogger(codec).setLevel(logging.CRITICAL)
+    options: dict[str, Any] = {"smoothness": smoothness, "iterations": iterations, "seed": seed}
+    try:
+        if box is None and scribbles is None:
+            raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
+        segment.grabcut([], boxes=[], **options)  # refuses a bad option before any work
+        chosen = choose_device(device)
+        _check_output(Path(output), [Path(path) for path in (image, scribbles) if path], overwrite)
+        colors, alpha = _read_picture(image)
+        if box is not None:
+            _check_box(box, image, *alpha.shape)
+        marks = None if scribbles is None else _read_scribbles(scribbles, alpha.shape).to(chosen)
+        visible = alpha.bool().to(chosen)
+        kept: Any = segment.grabcut(colors.to(chosen), boxes=box, scribbles=marks, mask=visible, **options)
+        if not kept.any():
+            say(f"error: no object was found in {image}, so nothing was written; mark it with --scribbles")
+            raise typer.Exit(NOT_FOUND)
+        _write(output, torch.cat([colors, alpha[None]]), kept.cpu(), image)
+    except (ValueError, MemoryError, torch.OutOfMemoryError) as error:
+        message = str(error) or "out of memory; resize the picture"
+        say("error: " + re.sub(r"^(?=(smoothness|iterations|seed|device) must )", "--", message))
+        raise typer.Exit(REFUSED) from None
+    say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
+
+
+def _check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
+    from gpuseg.io._labels import software_of
+
+    try:
+        if path.is_dir() or path.suffix.lower() != ".png":
+            raise ValueError(f"--output must be a file that ends in .png, which holds transparency, got {path}")
+        path = path.resolve()  # "new/../a.png" does not exist yet, but would once its folder is made
+        if not path.exists():
+            return
+        if any(given.exists() and path.samefile(given) for given in inputs):
+            raise ValueError(f"the cut-out would replace the input {path}; choose another --output")
+        if not overwrite and software_of(path) != SOFTWARE:
+            raise ValueError(f"{path} is in the way, and gpuseg cutout did not write it; move it or pass --overwrite")
+    except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
+        raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _check_box(box: Box, path: str, height: int, width: int) -> None:
+    shown, (x0, y0, x1, y1) = " ".join(f"{value:g}" for value in box), box
+    if not (all(map(math.isfinite, box)) and x0 < x1 and y0 < y1):
+        raise ValueError(f"--box must be two corners, X0 Y0 X1 Y1 with X0 < X1 and Y0 < Y1, got {shown}")
+    if 0 < x1 <= 1 and 0 < y1 <= 1 and min(height, width) > 1:
+        raise ValueError(f"--box must be in pixels, not in fractions of the picture, got {shown}")
+    if math.ceil(max(x0, 0)) >= min(x1, width) or math.ceil(max(y0, 0)) >= min(y1, height):
+        raise ValueError(f"--box {shown} holds no pixel of {path}, which upright is {width} wide and {height} high")
+
+
+def _read(path: str) -> tuple["Tensor", "Tensor | None"]:
+    from gpuseg.io._images import read_with_alpha
+
+    try:
+        colors, alpha, notes = read_with_alpha(path)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
+    for note in notes:
+        say(f"note: {path} {note}")
+    return colors, alpha
+
+
+def _read_picture(path: str) -> tuple["Tensor", "Tensor"]:
+    """Return a picture's (1 or 3, H, W) colours and (H, W) alpha, if a PNG can hold them."""
+    import torch
+
+    colors, alpha = _read(path)
+    if len(colors) not in (1, 3) or colors.dtype not in (torch.uint8, torch.uint16):
+        raise ValueError(
+            f"{path} has {len(colors)} band(s) of {colors.dtype}, and a PNG holds grey or RGB of 8 or 16 bits; "
+            "convert it, or call gpuseg.segment.grabcut from Python"
+        )
+    return colors, torch.full_like(colors[0], torch.iinfo(colors.dtype).max) if alpha is None else alpha
+
+
+def _read_scribbles(path: str, size: tuple[int, ...]) -> "Tensor":
+    """Return (H, W) marks: 0 unmarked, 1 object, 2 background."""
+    colors, alpha = _read(path)
+    if colors.shape[1:] != size:
+        raise ValueError(
+            f"{path} is {colors.shape[2]} x {colors.shape[1]} pixels and the upright picture {size[1]} x {size[0]}; "
+            "save the scribbles at the picture's size"
+        )
+    indices, strokes = _palette_indices(path, colors), _strokes(colors, alpha)
+    if indices is not None and strokes is not None and (indices * strokes == 2).any():
+        raise ValueError(f"the palette indices of {path} say the opposite of its colours: {SCRIBBLE_KINDS}")
+    marks = next((marks for marks in (indices, _grey_values(colors, alpha), strokes) if marks is not None), None)
+    if marks is None:
+        raise ValueError(f"{path} holds other values or colours than scribbles do: {SCRIBBLE_KINDS}")
+    if not marks.any():
+        raise ValueError(f"{path} marks no pixel: {SCRIBBLE_KINDS}")
+    return marks
+
+
+def _palette_indices(path: str, colors: "Tensor") -> "Tensor | None":
+    """Return a palette's indices if they are marks, whatever colours show them."""
+    import numpy as np
+    import torch
+
+    from gpuseg.io._files import open_header, reading
+
+    try:
+        with reading(path) as file:
+            header = open_header(file)
+            if header.mode != "P":
+                return None
+            indices = torch.from_numpy(np.array(header))
+    except ValueError:  # a TIFF of a kind that Pillow does not know
+        return None
+    if indices.shape != colors.shape[1:] or indices.max() > 2:
+        return None
+    # Programs reorder palettes, so index 0 has to look unmarked: black, or on most of the picture.
+    unmarked = indices == 0
+    return indices if unmarked.float().mean() > 0.5 or not colors[:, unmarked].any() else None
+
+
+def _grey_values(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
+    values = colors.float() if alpha is None else colors.float() * alpha.bool()
+    are_marks = (values == values[0].round().clamp(0, 2)).all()
+    return values[0].byte() if are_marks else None
+
+
+def _strokes(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
+    """Return the marks of green and red strokes, if the rest of the layer is blank but for their soft edges."""
+    from gpuseg._core.inputs import WHITE
+    from gpuseg.segment._grabcut_scene import dilated
+
+    if len(colors) != 3:
+        return None
+    red, green, blue = light = colors.float() / WHITE.get(colors.dtype, 1)
+    marks = (green - red.maximum(blue) > 0.25).byte() + 2 * (red - green.maximum(blue) > 0.25).byte()
+    if alpha is not None and not alpha.bool().all():
+        blank = alpha.float() <= alpha.float().max() / 4
+        marks *= ~blank
+    else:
+        black, white = light.amax(0) < 0.15, light.amin(0) > 0.85
+        blank = black if black.sum() > white.sum() else white
+    near_stroke = dilated(marks[None].bool(), SOFT_EDGE)[0]
+    return marks if (blank | near_stroke).all() else None
+
+
+def _write(path: str, picture: "Tensor", kept: "Tensor", source: str) -> None:
+    """Write (C + 1, H, W) colours and alpha. All but the kept pixels become zero, so that none can be brought back."""
+    from gpuseg.io._images import color_profile, write_transparent
+
+    cut = (picture.int() * kept).to(picture.dtype)
+    try:
+        write_transparent(Path(path), cut, SOFTWARE, color_profile(source, len(picture) - 1))
+    except OSError as error:
+        raise ValueError(f"cannot write to {path}: {error.strerror}") from error

@@ -1,0 +1,184 @@
+import itertools
+
+import pytest
+import torch
+
+from benchmarks import grabcut as benchmark
+from gpuseg.segment import grabcut
+from gpuseg.segment._grabcut_energy import cheapest_mask, neighbours
+from gpuseg.segment._grabcut_start import _distances
+from tests.samples import masks, scenes, seeded
+
+
+def ball(*size, radius, channels=3, center=None):
+    """A noisy picture of a ball, and the ball."""
+    places = torch.stack(torch.meshgrid(*map(torch.arange, size), indexing="ij"), -1)
+    truth = (places - torch.tensor(center or [length // 2 for length in size])).square().sum(-1) <= radius**2
+    contrast = torch.linspace(0.4, -0.2, channels).view(-1, *[1] * len(size))
+    return 0.3 + contrast * truth + 0.1 * torch.rand(channels, *size, generator=seeded(0)), truth
+
+
+IMAGE, TRUTH = ball(40, 50, radius=10)
+BOX = (10, 6, 41, 35)
+
+
+def marks(size, object=(), background=()):
+    scribbles = torch.zeros(size, dtype=torch.uint8)
+    for value, places in enumerate((object, background), start=1):
+        for place in places:
+            scribbles[place] = value
+    return scribbles
+
+
+@pytest.mark.parametrize("box", [BOX, (0, 0, 50, 40), (-20, -5, 41, 1e9), (15, 10, 36, 31), (9.5, 5.2, 40.1, 34.9)])
+def test_finds_a_disc_from_loose_tight_whole_and_overhanging_boxes(box, device):
+    assert grabcut(IMAGE.to(device), boxes=box).cpu().equal(TRUTH)
+
+
+def test_a_box_holds_the_pixel_centres_from_its_start_up_to_its_end():
+    found = grabcut(IMAGE, boxes=(17.5, 0, 32.2, 40)).any(0).nonzero()
+    assert (found.min(), found.max()) == (18, 32)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 20])
+def test_any_number_of_channels(channels):
+    assert grabcut(ball(40, 50, radius=10, channels=channels)[0], boxes=BOX).equal(TRUTH)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        (IMAGE * 255).byte(),
+        (IMAGE * 4095).to(torch.uint16),
+        IMAGE.half(),
+        IMAGE * 1e12,
+        IMAGE * 1e-9,
+        IMAGE + 1000,
+        TRUTH,
+        IMAGE[[0, 0, 0]],
+    ],
+)
+def test_any_dtype_and_range(image):
+    assert grabcut(image, boxes=BOX).equal(TRUTH)
+
+
+def test_a_volume():
+    volume, truth = ball(30, 40, 44, radius=11, channels=1)
+    assert grabcut(volume[None], boxes=[(6, 4, 1, 40, 37, 29)])[0].equal(truth)
+
+
+def test_a_large_object_is_exact_at_full_size():
+    image, truth = ball(301, 403, radius=130)
+    assert grabcut(image, boxes=(50, 5, 360, 295)).equal(truth)
+
+
+def test_scribbles_find_a_small_object_in_a_large_picture():
+    image, truth = ball(700, 900, radius=12, center=(500, 203))
+    assert grabcut(image, scribbles=marks((700, 900), [(500, 203)], [(30, 30)])).equal(truth)
+
+
+@pytest.mark.parametrize(
+    ("object", "background"), [([(20, 25), (21, 22)], [(2, 2), (37, 45)]), ([(20, 25)], []), ([], [(2, 2)]), ([], [])]
+)
+def test_four_marked_pixels_or_marks_of_one_kind(object, background):
+    assert grabcut(IMAGE, scribbles=marks((40, 50), object, background)).equal(TRUTH)
+
+
+def test_scribbles_choose_between_like_objects():
+    image, scribbles = torch.cat([IMAGE, IMAGE], 2), marks((40, 100), [(20, 75)], [(2, 2)])
+    assert grabcut(image, scribbles=scribbles).equal(torch.cat([TRUTH & False, TRUTH], 1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scribbles_are_obeyed_and_alone_reach_outside_the_box(seed):
+    scribbles = torch.randint(300 if seed else 4, (170, 190), generator=seeded(seed))
+    scribbles[scribbles > 2] = 0
+    found = grabcut(scenes(1, 3, 170, 190, seed=seed)[0], boxes=(20, 0, 170, 170), scribbles=scribbles, iterations=1)
+    assert found[scribbles == 1].all()
+    assert not found[scribbles == 2].any()
+    assert found[:, :20].equal(scribbles[:, :20] == 1)
+
+
+def test_a_list_gives_what_each_gives_alone():
+    sizes, boxes = (
+        [(150, 170), (165, 141), (30, 41), (1, 1)],
+        [(5, 9, 160, 140), (0, 3, 141, 200), (3, 4, 30, 25), (0, 0, 1, 1)],
+    )
+    images = [scenes(1, 3, *size, seed=seed)[0] for seed, size in enumerate(sizes)]
+    together = grabcut(images, boxes=list(map(torch.tensor, boxes)), iterations=2)
+    assert all(found.any() for found in together[:3])
+    for image, box, found in zip(images, boxes, together, strict=True):
+        assert found.equal(grabcut(image, boxes=box, iterations=2))
+
+
+def test_what_is_under_the_mask_changes_nothing():
+    mask = masks(40, 50)
+    found = grabcut(IMAGE.masked_fill(~mask, torch.nan), boxes=BOX, scribbles=(~mask).long() * 7, mask=mask)
+    assert found.equal(TRUTH & mask)
+    assert not grabcut(IMAGE, boxes=BOX, mask=mask & False).any()
+    assert not grabcut(IMAGE, boxes=(0, 0, 5, 40), mask=TRUTH).any()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (20, 20), (2, 20000)])
+def test_flat_and_thin_images(size):
+    image = torch.full(size, 0.5)
+    assert grabcut(image, boxes=(0, 0, 9, 9)).shape == size
+    assert grabcut(image, scribbles=marks(size, [(0, 0)]))[0, 0]
+    assert grabcut(image, scribbles=torch.ones(size, dtype=torch.bool)).all()
+    assert not grabcut(image, scribbles=torch.full(size, 2)).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "both None"),
+        ({"boxes": (30, 5, 10, 20)}, "end after it starts"),
+        ({"boxes": (10, 5, 10, 20)}, "end after it starts"),
+        ({"boxes": (10, 5, torch.nan, 20)}, "finite"),
+        ({"boxes": (50, 5, 60, 20)}, "must hold a pixel"),
+        ({"boxes": (0.1, 0.1, 0.9, 0.9)}, "in pixels"),
+        ({"boxes": [BOX, BOX]}, r"shape \(4,\)"),
+        ({"boxes": "1,2,3,4"}, "tensor or numbers"),
+        ({"scribbles": TRUTH.byte() * 255}, "got 255"),
+        ({"scribbles": TRUTH.float()}, "scribbles must hold integers"),
+        ({"scribbles": TRUTH.T}, "scribbles must have shape"),
+        ({"boxes": BOX, "iterations": 0}, "iterations"),
+        ({"boxes": BOX, "smoothness": -1}, "smoothness"),
+    ],
+)
+def test_bad_input_is_refused(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        grabcut(IMAGE, **options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cut_has_the_least_energy_of_all_masks(seed):
+    generator = seeded(seed)
+    odds = torch.randint(-9, 10, (1, 3, 3), generator=generator).float()
+    costs = torch.randint(4, (1, 4, 3, 3), generator=generator).float()
+    free, fixed = torch.rand(2, 1, 3, 3, generator=generator) > 0.3
+
+    def energy(candidates):
+        total = -(odds * candidates).sum((1, 2))
+        for (k, (dy, dx)), y, x in itertools.product(enumerate(neighbours(2)), range(3), range(3)):
+            if 0 <= y + dy < 3 and 0 <= x + dx < 3:
+                total += costs[0, k, y, x] * (candidates[:, y, x] != candidates[:, y + dy, x + dx])
+        return total
+
+    every = torch.tensor(list(itertools.product([False, True], repeat=9))).view(-1, 3, 3).where(free, fixed)
+    assert energy(cheapest_mask(odds, costs, free, fixed)) == energy(every).min()
+
+
+def test_geodesic_distances_go_around_a_wall():
+    steps = torch.tensor([[[[50, 0], [1, 0]], [[2, 3], [0, 0]]]])  # rightwards, then downwards
+    assert _distances(steps, torch.tensor([[[True, False], [False, False]]])).tolist() == [[[0, 6], [2, 3]]]
+
+
+@pytest.mark.slow
+def test_errs_less_than_opencv_on_the_grabcut_data_set(data):
+    pytest.importorskip("cv2")
+    ours = theirs = 0
+    for image, box, truth, _ in benchmark.examples():
+        ours += benchmark.error(grabcut(image, boxes=box), truth, box)
+        theirs += benchmark.error(benchmark.opencv(image, box), truth, box)
+    assert ours < theirs
