@@ -1,7 +1,18 @@
-"""Reading and writing image and label files."""
+"""Reading and writing image, label and video files."""
 
 from gpuseg.io._annotations import read_annotations, read_mask
 from gpuseg.io._images import read_image, write_picture
 from gpuseg.io._labels import read_labels, write_labels
+from gpuseg.io._video import Clip, Video, read_video
 
-__all__ = ["read_annotations", "read_image", "read_labels", "read_mask", "write_labels", "write_picture"]
+__all__ = [
+    "Clip",
+    "Video",
+    "read_annotations",
+    "read_image",
+    "read_labels",
+    "read_mask",
+    "read_video",
+    "write_labels",
+    "write_picture",
+]

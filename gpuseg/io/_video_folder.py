@@ -1,0 +1,46 @@
+"""Reads a folder of images as the frames of a video."""
+
+import re
+from collections.abc import Generator
+from pathlib import Path
+
+from gpuseg.io._images import read_frame
+from gpuseg.io._labels import software_of
+from gpuseg.io._video_frame import Header, TimedFrame
+
+# The last four cannot be read, and give an error rather than a gap.
+FRAME_SUFFIXES = (
+    ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp .heic .heif .jp2 .jxl"
+)
+
+
+def decode(folder: Path, frame_rate: float) -> Generator[TimedFrame, None, None]:
+    names = sorted((path.name for path in folder.iterdir() if _is_frame(path)), key=natural_key)
+    if not names:
+        raise ValueError("it holds no images; hidden files and subfolders do not count")
+    header, in_color = Header(expected_frames=len(names)), False
+    for index, name in enumerate(names):
+        try:
+            image, _, notes = read_frame(folder / name)
+        except OSError as error:
+            raise ValueError(f"{name}: {error.strerror}") from error
+        except ValueError as error:
+            raise ValueError(f"{name}: {error.__cause__}") from error
+        if notes:
+            raise ValueError(f"{name} {notes[0]}")
+        in_color = in_color or len(image) == 3
+        if in_color and len(image) == 1:  # optimisers save a frame without colour as grey
+            image = image.expand(3, -1, -1)
+        yield TimedFrame(image.numpy(), index / frame_rate, header, name)
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Order names by the values of their numbers, and without regard to letter case."""
+    parts = re.split(r"(\d+)", Path(name).stem.casefold())  # numbers are at the odd places
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def _is_frame(path: Path) -> bool:
+    if path.name.startswith(".") or path.suffix.lower() not in FRAME_SUFFIXES.split() or path.is_dir():
+        return False
+    return not ("." in path.stem and software_of(path).startswith("gpuseg segment "))  # results beside their images

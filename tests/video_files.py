@@ -1,0 +1,54 @@
+"""Small video files for tests, made with PyAV."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import interpolate
+
+from tests.samples import seeded
+
+
+def scenery(count, height=48, width=64, seed=0):
+    """Return (count, 3, height, width) frames of a smooth still scene."""
+    blobs = torch.rand(1, 3, 4, 5, generator=seeded(seed))
+    return interpolate(blobs, (height, width), mode="bilinear").mul(160).byte().repeat(count, 1, 1, 1)
+
+
+def passing_square(count=40, height=48, width=64, seed=0, enters=10):
+    """Return frames in which a white square of 12 pixels enters and moves right, and its true masks."""
+    frames, masks = scenery(count, height, width, seed), torch.zeros(count, height, width, dtype=torch.bool)
+    for index in range(enters, count):
+        left = 2 * (index - enters) % (width - 12)
+        masks[index, 16:28, left : left + 12] = True
+    return frames.masked_fill(masks[:, None], 255), masks
+
+
+def write_video(path, frames, codec="libx264", pixels="yuv420p", *, milliseconds=None, sound=0, prepare=None, **how):
+    """Write (T, 3, H, W) frames, at 25 a second unless `milliseconds` gives their times.
+
+    `sound` is seconds of silence, `prepare(container, stream)` edits the header, and `how` may hold `format`,
+    `muxing` and `encoding` options, and `colors` for the conversion from RGB.
+    """
+    av = pytest.importorskip("av")
+    tick = Fraction(1, 25 if milliseconds is None else 1000)
+    with path.open("wb") as file, av.open(file, "w", how.get("format"), container_options=how.get("muxing")) as output:
+        stream = output.add_stream(codec, 25, options=how.get("encoding"))
+        stream.height, stream.width, stream.pix_fmt = *frames.shape[2:], pixels
+        stream.codec_context.time_base, stream.codec_context.thread_count = tick, 1
+        if prepare:
+            prepare(output, stream)
+        if sound:
+            audio = output.add_stream("aac", 8000, layout="mono")
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, int(8000 * sound)), np.float32), "fltp", "mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            output.mux(audio.encode(silence) + audio.encode(None))
+        for index, image in enumerate(frames):
+            stored = "rgb24" if image.dtype == torch.uint8 else "rgb48le"
+            frame = av.VideoFrame.from_ndarray(image.permute(1, 2, 0).contiguous().numpy(), stored)
+            frame = frame.reformat(format=pixels, **how.get("colors", {}))
+            frame.pts, frame.time_base = index if milliseconds is None else milliseconds[index], tick
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+    return path
