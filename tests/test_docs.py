@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.data import bundled_paths
+from tests.video_files import passing_square, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,6 +21,8 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(next(path for path in bundled_paths() if path.suffix == ".jpg"), tmp_path / "photo.jpg")
+    if any("clip.mp4" in example for example in examples(page)):
+        write_video(tmp_path / "clip.mp4", passing_square()[0])
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {})
 

@@ -1,7 +1,20 @@
-"""Runs over folders: from image files to label files, and from those to scores."""
+"""Runs over files: from images to label files, from those to scores, and from videos to masks and cuts."""
 
 from gpuseg.jobs._evaluation import EvaluateJob, Failure, Scored, overall
+from gpuseg.jobs._foreground import ForegroundJob
 from gpuseg.jobs._job import Outcome, SegmentJob
 from gpuseg.jobs._methods import labelling_function
+from gpuseg.jobs._shots import Cut, ShotsJob
 
-__all__ = ["EvaluateJob", "Failure", "Outcome", "Scored", "SegmentJob", "labelling_function", "overall"]
+__all__ = [
+    "Cut",
+    "EvaluateJob",
+    "Failure",
+    "ForegroundJob",
+    "Outcome",
+    "Scored",
+    "SegmentJob",
+    "ShotsJob",
+    "labelling_function",
+    "overall",
+]

@@ -1,0 +1,65 @@
+"""What the video commands share: their common options, their progress and their errors."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from gpuseg.cli.methods import flag
+from gpuseg.cli.report import SECONDS_BETWEEN_LINES, say
+
+VideoArgument = Annotated[str, typer.Argument(metavar="VIDEO", help="A video file, or a folder of frames.")]
+FrameRateOption = Annotated[float, typer.Option(help="Of a folder of frames. A file has its own timestamps.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+@contextmanager
+def exiting_with(status: int) -> Iterator[None]:
+    """Turn an error that the user can mend into one line on stderr and an exit status."""
+    import torch
+
+    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
+        logging.getLogger(codec).setLevel(logging.CRITICAL)
+    try:
+        yield
+    except BrokenPipeError:  # the reader of stdout has left, which typer passes over in silence
+        raise
+    except OSError as error:
+        say(f"error: cannot read {error.filename or 'the video'}: {error.strerror}")
+        raise typer.Exit(status) from None
+    except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
+        message = str(error) or "out of memory; resize the video"
+        say("error: " + re.sub(r"^\w+(?= must )", lambda name: flag(name[0]), message))  # as the command spells it
+        raise typer.Exit(status) from None
+
+
+@contextmanager
+def frame_progress(total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that shows the number of frames done: as a bar on a terminal, or else now and then."""
+    on_terminal = sys.stderr.isatty()
+    columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    start = last_line = time.perf_counter()
+
+    def show(frames: int) -> None:
+        nonlocal last_line
+        now = time.perf_counter()
+        text = f"{frames:,}{f'/{total:,}' if total else ''} frames: {frames / (now - start):,.1f} frames/s"
+        bar.update(task, completed=frames, description=text)
+        if not on_terminal and now - last_line >= SECONDS_BETWEEN_LINES:
+            last_line = now
+            say(text)
+
+    console = Console(stderr=True, soft_wrap=True)
+    # Results for a terminal go above the bar. Those for a file or a pipe must stay on stdout.
+    with Progress(
+        *columns, console=console, transient=True, disable=not on_terminal, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield show

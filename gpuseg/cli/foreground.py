@@ -1,0 +1,85 @@
+"""`gpuseg foreground`: from a video to masks of what moves, and an overlay."""
+
+import sys
+import time
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+
+from gpuseg.cli._video import DeviceOption, FrameRateOption, VideoArgument, exiting_with, frame_progress
+from gpuseg.cli.methods import flag
+from gpuseg.cli.report import say
+from gpuseg.cli.segment import REFUSED, SOME_FAILED
+
+# Each model's options. One that is not given is not passed on, so the defaults are the model's own.
+OPTIONS = {
+    "mixture": ("learning_rate", "low", "high", "radius", "n_components", "reject_shadows"),
+    "running_average": ("learning_rate", "low", "high", "radius"),
+}
+
+
+def _model_option(description: str, *names: str) -> Any:
+    return typer.Option(*names, help=f"{description}  [default: the model's]", show_default=False)
+
+
+def foreground(
+    context: typer.Context,
+    video: VideoArgument,
+    output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The folder for the results.")],
+    method: Annotated[str, typer.Option(help=f"{' or '.join(OPTIONS)}.")] = "mixture",
+    learning_rate: Annotated[float | None, _model_option("How fast the background changes, from 0 to 1.")] = None,
+    low: Annotated[float | None, _model_option("The difference at which a pixel may join an object.")] = None,
+    high: Annotated[float | None, _model_option("The difference that part of an object must reach.")] = None,
+    radius: Annotated[int | None, _model_option("Of the clean-up, in pixels.")] = None,
+    n_components: Annotated[int | None, _model_option("Gaussians for each pixel of a mixture.")] = None,
+    reject_shadows: Annotated[
+        bool | None,
+        _model_option("Have a mixture count shadows as background.", "--reject-shadows/--no-reject-shadows"),
+    ] = None,
+    overlay: Annotated[bool, typer.Option(help="Also write the video with its foreground tinted.")] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete an earlier run's results in OUT.")] = False,
+    frame_rate: FrameRateOption = 25,
+    device: DeviceOption = "auto",
+) -> None:
+    """Find what moves before a still camera: OUT/masks/000000.png and so on, and OUT/overlay.mp4."""
+    from gpuseg.jobs import ForegroundJob
+
+    with exiting_with(REFUSED):
+        parameters = _given_parameters(method, context.params)
+        job = ForegroundJob(
+            video,
+            output,
+            method,
+            parameters,
+            device=device,
+            frame_rate=frame_rate,
+            overlay=overlay,
+            overwrite=overwrite,
+        )
+    start = time.perf_counter()
+    try:
+        with exiting_with(SOME_FAILED), frame_progress(job.video.expected_frames) as show, closing(iter(job)) as steps:
+            for frames in steps:
+                show(frames)
+    except (typer.Exit, KeyboardInterrupt):
+        say(f"Stopped after writing {job.frames:,} masks into {output}", sys.stdout)
+        raise
+    seconds = time.perf_counter() - start
+    say(
+        f"Wrote {job.frames:,} masks into {output} on {job.device} "
+        f"in {seconds:,.1f} s ({job.frames / seconds:,.1f} frames/s)",
+        sys.stdout,
+    )
+
+
+def _given_parameters(method: str, options: dict[str, Any]) -> dict[str, Any]:
+    if method not in OPTIONS:
+        raise ValueError(f"method must be one of {', '.join(OPTIONS)}, got {method!r}")
+    given = {name: options[name] for names in OPTIONS.values() for name in names if options[name] is not None}
+    if foreign := [flag(name) for name in given if name not in OPTIONS[method]]:
+        raise ValueError(
+            f"--method {method} does not take {', '.join(foreign)}; "
+            f"its options are {', '.join(map(flag, OPTIONS[method]))}"
+        )
+    return given
