@@ -11,11 +11,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg.ops.masks import positions
+
 WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
 
+MATCH = 9.0  # a Gaussian learns from values within three deviations
 BACKGROUND_WEIGHT = 0.15  # a Gaussian this heavy is background
-NEW_VARIANCE = 2.0  # of a new Gaussian, in multiples of the least
-LEAST_PULL = 0.01  # of a value on the Gaussian that owns it, so that slow changes of light are followed
+NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
+LEADER_PULL = 2.0  # the leader moves by rate / weight, as if its weight were a half
 VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
 TINT = 0.03  # how far a shadow may stray from the background's hue, as a share of its brightness
 
@@ -30,6 +33,16 @@ class Mixtures(NamedTuple):
     variances: Tensor  # (K - 1, *pixels)
 
 
+class Conditions(NamedTuple):
+    """What is known of a frame as a whole."""
+
+    gain: Tensor  # (C, B, 1, 1) by which the light has changed since the last frame
+    ceiling: Tensor  # (B, 1, 1) where the camera clips
+    least_variance: Tensor  # (B, 1, 1)
+    rate: Tensor  # (B, H, W) of learning
+    darkest: Tensor  # (B, H, W) the least share of the light that a shadow leaves
+
+
 def average_step_(frame: Tensor, picture: Tensor, rate: float, low: float, high: float) -> Tensor:
     """Return (B, H, W) verdicts on a (C, B, H, W) frame, and move `picture` towards it."""
     difference = frame - picture
@@ -38,57 +51,52 @@ def average_step_(frame: Tensor, picture: Tensor, rate: float, low: float, high:
     return _is(torch.gt, largest, low).add_(_is(torch.gt, largest, high)).to(torch.uint8)
 
 
-def mixture_step_(
-    frame: Tensor,  # (C, B, H, W)
-    mixtures: Mixtures,  # of (B, H, W) pixels
-    gain: Tensor,  # (C, B) by which the light has changed since the last frame
-    ceiling: Tensor,  # (B,) where the camera clips
-    least_variance: Tensor,  # (B,)
-    rate: Tensor,  # (B, H, W)
-    darkest: Tensor,  # (B, H, W) the least share of the light that a shadow leaves
-    low: float,
-    high: float,
-) -> Tensor:
-    """Return (B, H, W) verdicts on a frame, and make one step of online EM with hard assignments."""
-    picture, variance, weights, means, _ = mixtures
-    ceiling, least_variance = ceiling[:, None, None], least_variance[:, None, None]
-    if not frame.is_cpu or (gain != 1).any():
-        picture.mul_(gain[:, :, None, None])
-        means.mul_(gain[:, None, :, None, None])
-    weights.mul_(1 - rate)
+def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low: float, high: float) -> Tensor:
+    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and make one step of online EM with hard assignments."""
+    gain, ceiling, least_variance, rate, darkest = conditions
+    if not _skips_work(frame) or (gain != 1).any():
+        mixtures.picture.mul_(gain)
+        mixtures.means.mul_(gain[:, None])
+    mixtures.weights.mul_(1 - rate)
+    score = _try_leader_(mixtures, frame, ceiling, least_variance, rate)
 
-    offset = torch.minimum(picture, ceiling)
-    torch.sub(frame, offset, out=offset)
-    square = _channel_mean(offset, offset)
-    score = square / torch.maximum(variance, least_variance, out=variance)
-    missed = _is(torch.gt, score, low * low)
-    pull = rate.clamp(min=LEAST_PULL).mul_(1 - missed)
-    picture.add_(offset.mul_(pull))
-    variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
-
-    maps = (frame, score, missed, ceiling.expand_as(score), least_variance.expand_as(score), rate, darkest)
-    if not frame.is_cpu:
+    maps = (frame, score, ceiling.expand_as(score), least_variance.expand_as(score), rate, darkest)
+    if not _skips_work(frame):
         return _try_others_(mixtures, *maps, low=low, high=high)
-    # The leader explains most pixels, which `_try_others_` would leave as they are. The CPU can skip them.
-    pixels = missed.bool().flatten().nonzero()[:, 0]
+    pixels = positions(_is(torch.gt, score, min(MATCH, low * low)).bool().flatten())
     few = Mixtures(*(_gathered(planes, pixels) for planes in mixtures))
     verdicts = _try_others_(few, *(_gathered(planes, pixels) for planes in maps), low=low, high=high)
     for planes, values in zip(mixtures, few, strict=True):
-        planes.view(-1, score.numel()).scatter_(
-            1, pixels.expand(planes.numel() // score.numel(), -1), torch.atleast_2d(values).flatten(0, -2)
-        )
-    return torch.zeros_like(score, dtype=torch.uint8).put_(pixels, verdicts)
+        planes.flatten(-3).scatter_(-1, pixels.expand_as(values), values)
+    return torch.zeros_like(score, dtype=torch.uint8).flatten().scatter_(0, pixels, verdicts).view_as(score)
+
+
+def _skips_work(frame: Tensor) -> bool:
+    """Most pixels are the leader's, and `_try_others_` leaves them as they are. A GPU would wait to learn which."""
+    return frame.is_cpu
 
 
 def _gathered(planes: Tensor, pixels: Tensor) -> Tensor:
     return planes.flatten(-3).gather(-1, pixels.expand(*planes.shape[:-3], -1))
 
 
+def _try_leader_(mixtures: Mixtures, frame: Tensor, ceiling: Tensor, least_variance: Tensor, rate: Tensor) -> Tensor:
+    """Return each value's squared distance from the leader, in deviations. The leader learns those that match."""
+    picture, variance = mixtures.picture, mixtures.variance
+    offset = torch.minimum(picture, ceiling)
+    torch.sub(frame, offset, out=offset)
+    square = _channel_mean(offset, offset)
+    score = square / torch.maximum(variance, least_variance, out=variance)
+    pull = (rate * LEADER_PULL).clamp_(max=0.5).mul_(_is(torch.le, score, MATCH))
+    picture.add_(offset.mul_(pull))
+    variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
+    return score
+
+
 def _try_others_(
     mixtures: Mixtures,
     frame: Tensor,
-    score: Tensor,
-    missed: Tensor,
+    leader_score: Tensor,
     ceiling: Tensor,
     least_variance: Tensor,
     rate: Tensor,
@@ -97,29 +105,34 @@ def _try_others_(
     low: float,
     high: float,
 ) -> Tensor:
-    """Judge and learn the values that the leader has `missed` by a squared `score`."""
-    picture, variance, weights, means, variances = mixtures
+    """Return the verdicts, and let the other Gaussians learn the values that the leader did not match."""
+    picture, _, weights, means, variances = mixtures
     offsets = frame[:, None] - torch.minimum(means, ceiling)
     squares = _channel_mean(offsets, offsets)
     scores = squares / torch.maximum(variances, least_variance)
 
-    score = torch.minimum(score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(1e30).add_(scores).amin(0))
+    score = torch.minimum(leader_score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(1e30).add_(scores).amin(0))
     verdicts = _is(torch.gt, score, low * low).add_(_is(torch.gt, score, high * high))
     verdicts.mul_(_is_no_shadow(frame, picture, least_variance, darkest))
 
     # The heaviest Gaussian that matches owns the value. If none does, the lightest starts again from it.
-    claims = _is(torch.le, scores, low * low).mul_(weights)
+    claims = _is(torch.le, scores, MATCH).mul_(weights)
     unmatched = _is(torch.eq, claims.amax(0), 0)
-    owner = _first_largest(claims.sub_(weights * unmatched)).mul_(missed)
+    owner = _first_largest(claims.sub_(weights * unmatched)).mul_(_is(torch.gt, leader_score, MATCH))
     new = owner * unmatched
     kept = 1 - new
     weights.mul_(kept).add_(owner * rate)
-    pull = (rate / weights.clamp(min=1e-30)).clamp_(LEAST_PULL, 1).mul_(owner)
+    pull = (rate / weights.clamp(min=1e-30)).clamp_(max=1).mul_(owner)
     means.add_(offsets.mul_(pull)).mul_(kept).add_(frame[:, None] * new)
     variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=VARIANCE_PULL)))
     variances.mul_(kept).add_(new.mul_(least_variance * NEW_VARIANCE))
+    _promote_(mixtures, owner)
+    return verdicts.to(torch.uint8)
 
-    # An owner that now outweighs the leader changes places with it.
+
+def _promote_(mixtures: Mixtures, owner: Tensor) -> None:
+    """Let an owner that now outweighs the leader change places with it."""
+    picture, variance, weights, means, variances = mixtures
     lead = 1 - sum(weights[1:], weights[0])
     rises = _is(torch.gt, weights, lead).mul_(owner)
     stays, leader_stays = 1 - rises, 1 - rises.amax(0)
@@ -128,7 +141,6 @@ def _try_others_(
         risen = (others * rises).sum(axis)  # exact, as all terms but one are zero
         others.mul_(stays).add_(leader.unsqueeze(axis) * rises)
         leader.mul_(leader_stays).add_(risen)
-    return verdicts.to(torch.uint8)
 
 
 def _is_no_shadow(frame: Tensor, picture: Tensor, least_variance: Tensor, darkest: Tensor) -> Tensor:

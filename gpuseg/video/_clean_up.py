@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 
 from gpuseg.ops.background import STRONG, WEAK
-from gpuseg.ops.windows import closed, majority
+from gpuseg.ops.masks import closed, majority
 from gpuseg.video._runs import parts_with_seeds, without_holes
 
 BYTES_PER_PIXEL = 32  # of masks with ordinary numbers of runs

@@ -1,82 +1,114 @@
 """Background subtraction with a mixture of Gaussians at every pixel."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_flag, check_integer, check_positive
-from gpuseg.ops import background
+from gpuseg.ops.background import Conditions, Mixtures, mixture_step_
 from gpuseg.video import _survey
-from gpuseg.video._model import BackgroundModel, Shapes, State
+from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
-LEAST = 4.0
+CHANGE = 3.0  # deviations by which a sample must differ, in some channel, to count as changed
+NOISE_RATE = 0.2
+OBJECT_RATE = 0.25  # as a share of the learning rate
+GHOST_RATE = 30  # likewise
+MOST_GHOST_RATE = 0.2
+GHOST_FADING = 0.95  # the haste outlasts a ghost, so that the object which left it is forgotten too
 
 
 class MixtureBackground(BackgroundModel):
-    """Finds what a mixture of Gaussians at each pixel does not explain (Stauffer and Grimson 1999)."""
+    """Finds what a mixture of Gaussians at each pixel does not explain (Stauffer and Grimson 1999).
+
+    Call it on (T, C, H, W) or (B, T, C, H, W) frames for bool masks (T, H, W) or (B, T, H, W). A pixel is foreground
+    if it is over `low` deviations from every heavy Gaussian, is no shadow, and connects to one past `high`. A
+    deviation is at least `min_deviation`, where 1 is white, and at least the measured noise. The model learns more
+    slowly under objects and faster under ghosts, and follows changes of the whole view's light at once. `radius`
+    sizes the clean-up, and by default follows the frame.
+
+    >>> frames = torch.full((30, 3, 48, 64), 0.4)
+    >>> frames[10:, 0, 8:24, 10:30] = 1  # a red box arrives, and stays
+    >>> model = MixtureBackground()
+    >>> model(frames)[[9, 10, 29], 16, 20].tolist()
+    [False, True, True]
+    >>> model.background()[:, 16, 20]
+    tensor([0.4000, 0.4000, 0.4000])
+    """
 
     def __init__(
         self,
         learning_rate: float = 0.003,
         *,
         n_components: int = 4,
-        low: float = 3.0,
-        high: float = 6.0,
+        low: float = 2.5,
+        high: float = 5.0,
+        min_deviation: float = 0.02,
         reject_shadows: bool = True,
+        follow_light: bool = True,
         radius: int | None = None,
     ) -> None:
-        self.n_components = check_integer("n_components", n_components, minimum=2, maximum=6)
+        self.n_components = check_integer("n_components", n_components, minimum=2, maximum=8)
         super().__init__(learning_rate, radius)
-        self.low = check_positive("low", low)
-        self.high = check_positive("high", high)
+        self.low, self.high = check_thresholds(low, high)
+        self.min_deviation = check_positive("min_deviation", min_deviation)
         self.reject_shadows = check_flag("reject_shadows", reject_shadows)
+        self.follow_light = check_flag("follow_light", follow_light)
+
+    def extra_repr(self) -> str:
+        names = "learning_rate n_components low high min_deviation reject_shadows follow_light radius"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names.split())
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
-        step, others, pixels = _survey.spacing(height, width), self.n_components - 1, (streams, height, width)
+        others, step = self.n_components - 1, _survey.spacing(height, width)
+        pixels, cells = (streams, height, width), (streams, math.ceil(height / step), math.ceil(width / step))
         return {
             "picture": (channels, *pixels),
             "variance": pixels,
             "weights": (others, *pixels),
             "means": (channels, others, *pixels),
             "variances": (others, *pixels),
-            "noise": (streams,),
-            "samples": (channels, streams, -(-height // step), -(-width // step)),
+            "noise": (streams, 1, 1),
+            "samples": (channels, *cells),  # of the last frame
+            "haste": cells,  # the raised learning rate where a ghost was seen
         }
 
+    def _visible(self, picture: Tensor) -> Tensor:
+        return torch.minimum(picture, _survey.ceiling(self._state()["samples"]))
+
     def _start(self, state: State, frame: Tensor) -> None:
-        step = _survey.spacing(*frame.shape[2:])
         state["picture"].copy_(frame)
-        state["variance"].fill_(LEAST * LEAST * background.NEW_VARIANCE)
-        state["samples"].copy_(frame[..., ::step, ::step])
+        state["variance"].fill_((2 * WHITE * self.min_deviation) ** 2)
+        state["samples"].copy_(_survey.sampled(frame))
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
-        height, width = frame.shape[2:]
-        step = _survey.spacing(height, width)
-        samples, scene = frame[..., ::step, ::step].contiguous(), state["picture"][..., ::step, ::step].contiguous()
-        noise = state["noise"]
-        gain = _survey.light_gain(samples, scene, noise.clamp(min=LEAST) * _survey.CHANGE)
-        ceiling = torch.full_like(noise, 255).masked_fill_(samples.amax((0, 2, 3)) > 255, torch.inf)
-        scene, previous = (
-            torch.minimum(x * gain[..., None, None], ceiling[:, None, None]) for x in (scene, state["samples"])
-        )
-        seen = _survey.noise_level(samples, previous)
-        noise.copy_(seen if self.frames_seen == 1 else noise + (torch.minimum(seen, 2 * noise + LEAST) - noise) * 0.2)
-        deviation = (noise).clamp(min=LEAST)
-        ghost, paused = _survey.still_regions(samples, previous, scene, deviation * _survey.CHANGE)
+        mixtures = Mixtures(*(state[name] for name in Mixtures._fields))
+        return mixture_step_(frame, mixtures, self._conditions(state, frame), self.low, self.high)
+
+    def _conditions(self, state: State, frame: Tensor) -> Conditions:
+        """Survey the frame as a whole, and keep what the next survey needs."""
+        samples, scene = _survey.sampled(frame), _survey.sampled(state["picture"])
+        ceiling, least = _survey.ceiling(samples), WHITE * self.min_deviation
+        gain = torch.ones_like(samples[..., :1, :1])
+        if self.follow_light:
+            gain = _survey.light_gain(samples, scene, CHANGE * state["noise"].clamp(min=least), ceiling)
+        scene, previous = (torch.minimum(before * gain, ceiling) for before in (scene, state["samples"]))
         state["samples"].copy_(samples)
-        rate = torch.full_like(samples[0], self._warm_rate())
-        rate.masked_fill_(paused, self.learning_rate * _survey.HOLD)
-        rate.masked_fill_(ghost, max(self._warm_rate(), _survey.GHOST_RATE))
-        darkest = torch.full_like(rate, _survey.FAINT if self.reject_shadows else 2)
+
+        noise, seen = state["noise"], _survey.noise_level(samples, previous)
+        if self.frames_seen == 1:
+            noise.copy_(seen)
+        else:  # one cut or flash must not pass for noise
+            noise.add_(torch.minimum(seen, 2 * noise + least).sub_(noise).mul_(NOISE_RATE))
+        deviation = noise.clamp(min=least)
+
+        objects, ghosts = _survey.objects_and_ghosts(samples, previous, scene, CHANGE * deviation)
+        haste = state["haste"].mul_(GHOST_FADING).masked_fill_(objects | (state["haste"] < 1e-6), 0)
+        haste.masked_fill_(ghosts, min(GHOST_RATE * self.learning_rate, MOST_GHOST_RATE))
+        rate = haste.clamp(min=self._warm_rate()).masked_fill_(objects, OBJECT_RATE * self.learning_rate)
         if self.reject_shadows:
-            darkest.masked_fill_(_survey.shadow_regions(samples, scene, deviation), _survey.DARKEST)
-        return background.mixture_step_(
-            frame,
-            background.Mixtures(*(state[name] for name in background.Mixtures._fields)),
-            gain,
-            ceiling,
-            deviation * deviation,
-            _survey.spread(rate, height, width),
-            _survey.spread(darkest, height, width),
-            self.low,
-            self.high,
-        )
+            darkest = _survey.darkest_shadow(samples, scene, deviation)
+        else:
+            darkest = torch.full_like(rate, torch.inf)
+        rate, darkest = (_survey.spread(cells, *frame.shape[2:]) for cells in (rate, darkest))
+        return Conditions(gain, ceiling, deviation * deviation, rate, darkest)

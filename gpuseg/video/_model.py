@@ -97,6 +97,7 @@ class BackgroundModel(nn.Module):
             verdicts = torch.stack([self._see(frame) for frame in clips[:, start : start + step].unbind(1)], 1)
             masks[:, start : start + step] = _clean_up.clean_up(verdicts.flatten(0, 1), radius).view(verdicts.shape)
 
+    @torch.inference_mode()
     def _see(self, frame: Tensor) -> Tensor:
         frame = _in_levels(frame.transpose(0, 1))
         if self.picture is None:
@@ -114,6 +115,7 @@ class BackgroundModel(nn.Module):
         """Return the learning rate, raised at first so that all frames so far count alike."""
         return max(self.learning_rate, 1 / (self.frames_seen + 1))
 
+    @torch.inference_mode(False)
     def _allocate(self, shape: torch.Size, device: torch.device) -> None:
         shapes = self._shapes(*shape)
         needed = 4 * 3 * sum(torch.Size(size).numel() for size in shapes.values())  # the state, and a step's work
@@ -123,11 +125,7 @@ class BackgroundModel(nn.Module):
         )
 
     def _state(self) -> State:
-        """Return the buffers. Those made in inference mode cannot be written outside it, so they are replaced."""
-        for name, buffer in self.named_buffers():
-            if buffer.is_inference() and not torch.is_inference_mode_enabled():
-                self._buffers[name] = buffer.clone()
-        return dict(self.named_buffers())
+        return {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
 
     def _check_continues(self, clips: Tensor) -> None:
         if self.picture is None:
@@ -198,6 +196,13 @@ class BackgroundModel(nn.Module):
                     "make the model with the options of the one that was saved"
                 )
         return None
+
+
+def check_thresholds(low: float, high: float) -> tuple[float, float]:
+    low, high = check_number("low", low), check_number("high", high)
+    if high < low:
+        raise ValueError(f"high must be at least low, got high={high} and low={low}; raise high too")
+    return low, high
 
 
 def _describe(shape: tuple[int, ...]) -> str:

@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from gpuseg._core.parameters import check_number
 from gpuseg.ops.background import average_step_
-from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State
+from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
 
 class RunningAverage(BackgroundModel):
@@ -26,10 +25,7 @@ class RunningAverage(BackgroundModel):
         self, learning_rate: float = 0.005, *, low: float = 0.1, high: float = 0.2, radius: int | None = None
     ) -> None:
         super().__init__(learning_rate, radius)
-        self.low = check_number("low", low)
-        self.high = check_number("high", high)
-        if high < low:
-            raise ValueError(f"high must be at least low, got high={high} and low={low}")
+        self.low, self.high = check_thresholds(low, high)
 
     def extra_repr(self) -> str:
         return f"learning_rate={self.learning_rate}, low={self.low}, high={self.high}, radius={self.radius}"

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
+from gpuseg.ops.masks import positions
 
 
 class Runs(NamedTuple):
@@ -20,7 +21,7 @@ class Runs(NamedTuple):
 
 def _runs(masks: Tensor) -> Runs:
     line = pad(masks, (1, 0, 0, 1)).flatten()
-    start, end = (line[1:] ^ line[:-1]).nonzero().view(-1, 2).T.contiguous()
+    start, end = positions(line[1:] ^ line[:-1]).view(-1, 2).T.contiguous()
     return Runs(start, end)
 
 

@@ -1,7 +1,8 @@
 """What no pixel can tell alone, read from a coarse grid of samples: light, noise, ghosts and shadows.
 
-Samples are (C, B, h, w) in 8-bit units. Only medians and integer sums gather them, so results are the same on every
-device and for any number of streams, and nothing waits for the device.
+Samples of frames and of the `scene`, the background picture, are (C, B, h, w) in 8-bit units. A `tolerance` or
+`deviation` is (B, 1, 1). Only medians and integer sums gather samples, so results are the same on every device and
+for any number of streams, and nothing waits for the device.
 """
 
 import math
@@ -9,19 +10,22 @@ import math
 import torch
 from torch import Tensor
 
-from gpuseg.ops.windows import window_sums
+from gpuseg.ops.masks import window_sums
 
 GRID = 60 * 80  # about this many samples, whatever the frame's size
-REACH = 5
-RATIO = 1.5
-GHOST_RATE = 0.05
-HOLD = 0.25
-CHANGE = 4.0
-DARKEST = 0.5
-FAINT = 0.8
-KEPT = 0.7
-SMOOTH = 1.0
-SREACH = 2
+SPARSE = (..., slice(None, None, 3), slice(None, None, 3))  # a ninth of them is enough for a median
+
+LEAST_GAIN = 0.02  # smaller changes of light wait until they have added up
+MOST_GAIN = 5.0  # beyond this factor, too little of the scene is left to scale
+NEAR, FAR = 5, 15  # radii, in samples, within which outlines count; far ones decide inside large regions
+NEAR_WEIGHT = 8
+OBJECT_CONTRAST = 1.2  # how much sharper an outline must be in the frame than in the scene,
+GHOST_CONTRAST = 1.5  # or in the scene than in the frame
+NEW_SCENE = 0.7  # the share of the view past which a lasting change is no object
+
+DEEP_SHADOW, FAINT_SHADOW = 0.5, 0.8  # the least share of the light that each leaves
+TEXTURE_ERROR = 0.7  # the share of a shadow's texture that the dimmed scene may fail to explain
+TEXTURE_RADIUS = 2
 
 
 def spacing(height: int, width: int) -> int:
@@ -29,61 +33,89 @@ def spacing(height: int, width: int) -> int:
     return max(1, round(math.sqrt(height * width / GRID)))
 
 
+def sampled(frames: Tensor) -> Tensor:
+    step = spacing(*frames.shape[-2:])
+    return frames[..., ::step, ::step].contiguous()
+
+
 def spread(cells: Tensor, height: int, width: int) -> Tensor:
     """Give each pixel the value of its cell in (B, h, w) maps."""
     step = spacing(height, width)
-    return (
-        torch.stack([cells] * step, 3).flatten(2)[:, :, None, :width].expand(-1, -1, step, -1).flatten(1, 2)[:, :height]
-    )
+    rows = cells[..., None].expand(-1, -1, -1, step).flatten(2)[:, :, None, :width]
+    return rows.expand(-1, -1, step, -1).flatten(1, 2)[:, :height]
+
+
+def ceiling(samples: Tensor) -> Tensor:
+    """Return the (B, 1, 1) level at which each camera clips: white, unless its floats go beyond."""
+    brightest = samples.amax((0, 2, 3))[:, None, None]
+    return torch.full_like(brightest, 255).masked_fill_(brightest > 255, torch.inf)
+
+
+def light_gain(samples: Tensor, scene: Tensor, tolerance: Tensor, ceiling: Tensor) -> Tensor:
+    """Return the (C, B, 1, 1) factors by which the light has changed; ones unless they explain most of the view."""
+    samples, scene = samples[SPARSE], scene[SPARSE]
+    ratios = samples.clamp(min=1) / scene.clamp(min=1)
+    # Clipped samples say nothing of the gain, so they are shared out between both sides of the median.
+    clipped = (samples >= ceiling).flatten(2)
+    sides = (clipped.cumsum(2) % 2).float().mul_(2 * MOST_GAIN)
+    gain = _median(torch.where(clipped, sides, ratios.flatten(2)))[..., None, None]
+    usable = ((gain - 1).abs() > LEAST_GAIN) & (gain > 1 / MOST_GAIN) & (gain < MOST_GAIN)
+    gain = torch.where(usable, gain, 1)
+    unexplained = _differs(samples, torch.minimum(scene * gain, ceiling), tolerance)
+    return torch.where(2 * unexplained.sum((1, 2), keepdim=True) < unexplained[0].numel(), gain, 1)
+
+
+def noise_level(samples: Tensor, previous: Tensor) -> Tensor:
+    """Return the (B, 1, 1) deviation of Gaussian noise, from the median difference between two frames."""
+    differences = (samples[SPARSE] - previous[SPARSE]).abs_().transpose(0, 1).flatten(1)
+    return _median(differences)[:, None, None] * (1 / (0.6745 * math.sqrt(2)))
+
+
+def objects_and_ghosts(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (B, h, w) masks of the surroundings of objects, and of ghosts: places that an object has left.
+
+    Both differ from the scene, but an object's outline is an edge in the frame, and a ghost's one in the scene.
+    """
+    changed = _differs(samples, scene, tolerance).float()
+    stillness = changed * (1 - 2 * _differs(samples, previous, tolerance).float())  # 1 if still, -1 if moving
+    outline = _steps(changed).abs_()[:, None]
+    contrast = _steps(torch.stack([samples, scene])).abs_().amax(2).clamp_(max=255).mul_(outline)
+    near, far = window_sums(torch.cat([contrast[0] + contrast[1], stillness[None]]).int(), (NEAR, FAR))
+    in_frame, in_scene = (near[:2] * NEAR_WEIGHT + far[:2]).float()
+    new_scene = (stillness > 0).sum((1, 2), keepdim=True) > int(NEW_SCENE * changed[0].numel())
+    ghosts = (in_scene > GHOST_CONTRAST * in_frame) & (near[2] > 0)
+    return (in_frame > OBJECT_CONTRAST * in_scene) & ~new_scene, ghosts | new_scene
+
+
+def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor) -> Tensor:
+    """Return (B, h, w) shares of the light below which a dimmed pixel is an object.
+
+    A deep shadow must show the scene's own texture. In colour, where its hue is a second witness, it may be smooth.
+    """
+    grey, scene_grey = sum(samples[1:], samples[0]), sum(scene[1:], scene[0]).clamp(min=1)
+    light = grey / scene_grey
+    dimmed = ((light > DEEP_SHADOW - 0.1) & (light < FAINT_SHADOW + 0.1)).float()
+    inside = dimmed * (1 - _steps(dimmed).abs_())
+    texture, scene_texture = _steps(torch.stack([grey, scene_grey])).unbind(1)
+    unexplained = (texture - light * scene_texture).abs_()
+    in_colour = (scene.amax(0) - scene.amin(0)).amax((1, 2), keepdim=True) > deviation
+    allowed = texture.abs().mul_(TEXTURE_ERROR).add_(deviation * len(samples) * in_colour)
+    votes = allowed.sub_(unexplained).mul_(inside).clamp_(-255, 255)
+    (support,) = window_sums((votes[0] + votes[1]).int(), (TEXTURE_RADIUS,))
+    return torch.full_like(light, FAINT_SHADOW).masked_fill_(support > 0, DEEP_SHADOW)
 
 
 def _median(values: Tensor) -> Tensor:
     return values.kthvalue((values.shape[-1] + 1) // 2).values
 
 
-def light_gain(samples: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
-    """Return the (C, B) factors by which the whole scene's light has changed, or ones."""
-    samples, scene = samples[..., ::3, ::3].flatten(2), scene[..., ::3, ::3].flatten(2)
-    gain = _median(samples.clamp(min=1) / scene.clamp(min=1))
-    expected = scene * gain[..., None]
-    explained = ((samples - expected).abs().amax(0) < tolerance[:, None]).sum(1)
-    plausible = (2 * explained > samples.shape[2]) & (gain.amin(0) > 0.2) & (gain.amax(0) < 5)
-    return torch.where(plausible & ((gain - 1).abs() > 0.02), gain, 1)
-
-
-def noise_level(samples: Tensor, previous: Tensor) -> Tensor:
-    """Return the (B,) deviation of the noise, from the median difference between two frames."""
-    return _median((samples - previous)[..., ::3, ::3].transpose(0, 1).flatten(1).abs()) * (1 / (0.6745 * math.sqrt(2)))
+def _differs(a: Tensor, b: Tensor, tolerance: Tensor) -> Tensor:
+    return (a - b).abs_().amax(0) > tolerance
 
 
 def _steps(maps: Tensor) -> Tensor:
-    """Return (2, ..., h, w) differences from the next sample to the right and below; 0 at the frame."""
+    """Return (2, ..., h, w) differences to the next sample on the right and below; 0 at the frame."""
     steps = maps.new_zeros(2, *maps.shape)
     torch.sub(maps[..., 1:], maps[..., :-1], out=steps[0, ..., :-1])
     torch.sub(maps[..., 1:, :], maps[..., :-1, :], out=steps[1, ..., :-1, :])
     return steps
-
-
-def still_regions(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (B, h, w) masks of the surroundings of ghosts, and of objects that have paused."""
-    tolerance = tolerance[:, None, None]
-    changed = ((samples - scene).abs().amax(0) > tolerance).float()
-    moving = ((samples - previous).abs().amax(0) > tolerance).float()
-    outline = _steps(changed).abs_()
-    contrast = _steps(torch.stack([samples, scene])).abs_().amax(2).clamp_(max=255).mul_(outline[:, None])
-    votes = torch.cat([contrast[0] + contrast[1], (changed * (1 - 2 * moving))[None]])
-    in_frame, in_scene, stillness = window_sums(votes.int(), REACH)
-    still = stillness > 0
-    return still & (in_scene > RATIO * in_frame), still & (in_frame > RATIO * in_scene)
-
-
-def shadow_regions(samples: Tensor, scene: Tensor, deviation: Tensor) -> Tensor:
-    """Return a (B, h, w) mask of where dimmed samples still show the scene's own texture."""
-    grey, scene_grey = sum(samples[1:], samples[0]), sum(scene[1:], scene[0]).clamp(min=1)
-    light = grey / scene_grey
-    dimmed = ((light > DARKEST - 0.1) & (light < FAINT + 0.1)).float()
-    inside = dimmed * (1 - _steps(dimmed).abs_())
-    texture, scene_texture = _steps(torch.stack([grey, scene_grey])).mul_(inside[:, None]).unbind(1)
-    unexplained = (texture - light * scene_texture).abs_()
-    votes = KEPT * texture.abs() - unexplained + inside * (SMOOTH * len(samples) * deviation[:, None, None])
-    return window_sums((votes[0] + votes[1]).clamp_(-255, 255).int(), SREACH) > 0
