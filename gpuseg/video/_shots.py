@@ -15,7 +15,7 @@ from gpuseg.video._fades import MARKS, fade_middles
 from gpuseg.video._thumbnails import SIDE, UNIT, thumbnails
 
 FORMAT_VERSION = 1
-_BYTES_PER_PLANE = 400_000  # working memory for one channel of one frame
+_BYTES_PER_PLANE = 250_000  # working memory for one channel of one frame
 
 
 class Shots(NamedTuple):
@@ -80,23 +80,20 @@ class ShotDetector(nn.Module):
     def _feed(self, frames: Tensor) -> Tensor:
         """Return (B, N) boundaries in order, with -1 anywhere among them."""
         clips, single = check_frames(frames)
-        clips = clips.detach()
-        streams, length, channels = clips.shape[:3]
-        self._follow([*([] if single else [streams]), *clips.shape[2:]], clips.device)
-        found = [self.seen.new_zeros(streams, 0)]
-        if streams and length:
-            step = max(1, chunk_bytes(clips.device) // (streams * channels * _BYTES_PER_PLANE))
-            # All are shrunk first, so that a refused frame leaves the stream as it was.
-            seen, pieces = int(self.seen), [thumbnails(piece) for piece in clips.split(step, 1)]
-            found += [self._advance(piece, seen + step * i, seen + length) for i, piece in enumerate(pieces)]
-            self.seen = self.seen + length
-        return torch.cat(found, 1)
+        self._follow([*clips.shape[2:]] if single else [len(clips), *clips.shape[2:]], clips.device)
+        if not clips.numel():
+            return self.seen.new_zeros(len(clips), 0)
+        seen = int(self.seen)
+        found = self._scan(clips.detach(), seen, seen + clips.shape[1])
+        self.seen = self.seen + clips.shape[1]
+        return found
 
     @full_precision
     def _finish(self) -> Tensor:
         found = self.seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
         if seen := int(self.seen):
-            found = self._advance(torch.zeros_like(self.recent[:, : self.delay]), seen, seen)
+            filler = torch.zeros_like(self.recent[:, : self.delay, :, :1, :1], dtype=torch.uint8)
+            found = self._scan(filler, seen, end=seen)
         self.reset()
         return found
 
@@ -115,24 +112,37 @@ class ShotDetector(nn.Module):
             self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
             self.marks = self.marks.new_full((streams, MARKS), -1)
 
-    def _advance(self, new: Tensor, first: int, end: int) -> Tensor:
-        """Append thumbnails numbered from `first`, real below `end`, and judge as many frames, `delay` earlier."""
+    def _scan(self, clips: Tensor, first: int, end: int) -> Tensor:
+        """Take clips numbered from `first`, real below `end`, in chunks. A refused frame leaves the state as it was."""
+        fitting = chunk_bytes(clips.device) // (clips.shape[2] * _BYTES_PER_PLANE)  # frames
+        length = min(clips.shape[1], max(fitting, self.recent.shape[1]))  # each chunk repeats the work on `recent`
+        streams = max(1, fitting // (length + self.recent.shape[1]))
+        results = []
+        for group, recent, marks in zip(*(t.split(streams) for t in (clips, self.recent, self.marks)), strict=True):
+            found = []
+            for index, piece in enumerate(group.split(length, 1)):
+                window = torch.cat([recent, thumbnails(piece)], 1)
+                starts, marks = self._judge(window, marks, first + index * length, end)
+                recent = window[:, piece.shape[1] :]
+                found.append(starts)
+            results.append((torch.cat(found, 1), recent, marks))
+        starts, self.recent, self.marks = map(torch.cat, zip(*results, strict=True))
+        return starts
+
+    def _judge(self, window: Tensor, marks: Tensor, first: int, end: int) -> tuple[Tensor, Tensor]:
+        """Given recent thumbnails and new ones from `first` on, judge the frames `delay` before the new ones."""
         before, after = context(self.max_flash)
-        window = torch.cat([self.recent, new], 1)
-        numbers = torch.arange(first - before - after, first + new.shape[1], device=new.device)
-        present = (numbers >= 0) & (numbers < end)
+        numbers = torch.arange(window.shape[1], device=window.device) + (first - before - after)
+        present, judged = (numbers >= 0) & (numbers < end), numbers[before:-after]
         pictures = window.double().div_(UNIT)
         source = unflashed(pictures, present, self.max_flash)
-        pictures = pictures[torch.arange(len(new), device=new.device)[:, None], source]
+        pictures = pictures[torch.arange(len(window), device=window.device)[:, None], source]
         cuts = hard_cuts(pictures, source, present, self.max_flash, self.threshold)
-
-        judged = slice(before, -after)
-        found = torch.where(cuts, numbers[judged], -1)
-        if self.fades:
-            middles, self.marks = fade_middles(pictures[:, judged], numbers[judged], cuts, self.marks, self.max_flash)
-            found = found.maximum(middles)
-        self.recent = window[:, new.shape[1] :].clone()
-        return found
+        starts = torch.where(cuts, judged, -1)
+        if not self.fades:
+            return starts, marks
+        middles, marks = fade_middles(pictures[:, before : 1 - after], judged, cuts, marks, self.max_flash)
+        return starts.maximum(middles), marks
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         stored = {name: state_dict[prefix + name] for name in self._buffers if prefix + name in state_dict}

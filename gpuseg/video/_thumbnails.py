@@ -14,6 +14,7 @@ SIDE = 32  # cells along each axis, whatever the frame's shape
 SAMPLES = 4  # pixels read along each axis of a cell, so the cost does not grow with the frame
 UNIT = SAMPLES**2  # one 8-bit level in a stored thumbnail
 MAX_SHIFT = 12  # cells that the camera may move between frames
+MAX_BUMP = 5  # the same, for a camera that is at rest before and after
 GRAIN = 1.5  # levels of local contrast that are taken for noise
 _PADDED = (48, 48)  # at least SIDE + MAX_SHIFT, so that no shift wraps around
 _CELLS = (-3, -2, -1)
@@ -40,9 +41,11 @@ def difference(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).square_().mean(_CELLS).sqrt_()
 
 
-def changed_share(a: Tensor, b: Tensor, levels: float) -> Tensor:
-    """Return the share of cells in which a channel differs by more than `levels`."""
-    return ((a - b).abs_().amax(-3) > levels).double().mean((-2, -1))
+def changed_shares(a: Tensor, b: Tensor, levels: float) -> tuple[Tensor, Tensor]:
+    """Return the shares of cells that got brighter and darker by over `levels`, in the channel that changed most."""
+    rise, fall = (b - a).amax(-3), (a - b).amax(-3)
+    changed, rose = rise.maximum(fall) > levels, rise > fall
+    return (changed & rose).double().mean((-2, -1)), (changed & ~rose).double().mean((-2, -1))
 
 
 def contrast(pictures: Tensor) -> Tensor:
@@ -76,13 +79,18 @@ def detail(pictures: Tensor) -> Tensor:
     return band.mul_((blurred(band.square().mean(-3, keepdim=True), 2.5) + GRAIN**2).rsqrt_())
 
 
-def likeness(a: Tensor, b: Tensor) -> Tensor:
-    """Return the best correlation of two `detail`s over all shifts: 1 if they are equal, about 0.2 if unrelated."""
+def likeness(a: Tensor, b: Tensor, still: Tensor) -> Tensor:
+    """Return the best correlation of two `detail`s over all shifts: 1 if they are equal, about 0.2 if unrelated.
+
+    Where the camera is `still` (...), only shifts up to `MAX_BUMP` count.
+    """
     products, energy_a, energy_b, _ = _overlap_sums(a, b)
     floor = 0.005 * a.shape[-3] * SIDE**2
     energy = (energy_a + floor).mul_(energy_b + floor).sqrt_()
     share = energy / energy[..., MAX_SHIFT, MAX_SHIFT, None, None]
-    return (products / energy * share.sqrt_().sqrt_()).amax((-2, -1))  # small overlaps agree by chance more often
+    correlation = products / energy * share.sqrt_().sqrt_()  # small overlaps agree by chance more often
+    bumps = slice(MAX_SHIFT - MAX_BUMP, MAX_SHIFT + MAX_BUMP + 1)
+    return torch.where(still, correlation[..., bumps, bumps].amax((-2, -1)), correlation.amax((-2, -1)))
 
 
 def _between_bars(plain: Tensor) -> Tensor:
