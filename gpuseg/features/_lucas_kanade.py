@@ -17,13 +17,15 @@ LEAST_PIXELS = 64  # in a level of the pyramid; fewer would match by chance
 WINDOW = (1, 1, 2, 4)  # gaps of `window_sum`: 9 pixels, for least squares and the local mean
 PATCH = (1, 1, 2)  # 5 pixels, for comparing flows
 DAMPING = 0.03  # the pull towards the flow so far, where a clear edge pulls by 1
+BOUNDARY = 0.5  # pixels from its window's mean, past which a flow is taken to lie at a boundary
 MEDIAN_GAPS = (1, 2)
-SEARCH_RADIUS = 4
+SEARCH_RADIUS = 6
 SEARCH_FROM_LEVEL = 2  # a quarter of the size, where trying every shift is cheap
+SEARCH_FACTOR = 1.6  # how much better a shift must match, since the best of so many is often good by chance
 
 # A mismatch is a difference in grey over the local slope, so it is roughly an error in pixels.
 WORST_MISMATCH = 4.0  # so that a few occluded pixels do not decide for a patch
-UNSEEN_MISMATCH = 0.6  # of a pixel that leaves the image or the mask
+UNSEEN_MISMATCH = 0.5  # of a pixel that leaves the image or the mask
 SAME_MISMATCH = 0.01  # a smaller gain is no reason to change
 CAMERA_FACTOR, CAMERA_MARGIN = 1.2, 0.05  # how much worse the camera's motion may match, and still be preferred
 
@@ -75,24 +77,23 @@ class _Level:
         self.confidence = (slope / (slope + 2 * noise)).square_().mul_(inside)
 
     def refine(self, flow: Tensor) -> Tensor:
-        """Take one Lucas-Kanade step: solve ∇I · new = ∇I · flow - residual over each window, by least squares."""
+        """Take one Lucas-Kanade step: solve ∇I · step = -residual over each window, by least squares."""
         (u, v), residual = flow.split(1, dim=1), warp(self.second, flow).sub_(self.first)
         # Strong edges count no more than clear ones, and pixels that match badly count less.
         weight = (self.inside / (residual * residual).add_(self.energy)).nan_to_num_(0)
-        target = (self.dx * u).add_(self.dy * v).sub_(residual.nan_to_num_(0))
         wx, wy, damping = weight * self.dx, weight * self.dy, DAMPING * self.inside
-        xx, xy, yy, xt, yt = (
-            window_sum(term, WINDOW)
-            for term in (
-                (wx * self.dx).add_(damping),
-                wx * self.dy,
-                (wy * self.dy).add_(damping),
-                (wx * target).add_(damping * u),
-                (wy * target).add_(damping * v),
-            )
-        )
+        tensor = (wx * self.dx).add_(damping), wx * self.dy, (wy * self.dy).add_(damping)
+        xx, xy, yy = (window_sum(entry, WINDOW) for entry in tensor)
         determinant = (xx * yy).sub_(xy * xy).clamp_(min=DAMPING**2)  # it is less only outside the mask
-        return torch.cat([(yy * xt).sub_(xy * yt), (xx * yt).sub_(xy * xt)], dim=1).div_(determinant)
+
+        def solve(along_x: Tensor, along_y: Tensor) -> Tensor:
+            x, y = window_sum(along_x, WINDOW), window_sum(along_y, WINDOW)
+            return torch.cat([(yy * x).sub_(xy * y), (xx * y).sub_(xy * x)], dim=1).div_(determinant)
+
+        # The step starts from the window's mean flow, unless the window straddles a boundary.
+        mean = solve((tensor[0] * u).add_(tensor[1] * v), (tensor[1] * u).add_(tensor[2] * v))
+        start = torch.where((mean - flow).abs_().amax(1, keepdim=True) < BOUNDARY, mean, flow)
+        return start.sub_(solve(wx * residual.nan_to_num_(0), wy * residual))
 
     def borrow(self, flow: Tensor, gaps: tuple[int, ...]) -> Tensor:
         """Give pixels the flow from a gap away where it matches better, which moves boundaries to where they belong."""
@@ -109,13 +110,16 @@ class _Level:
         mismatch, index = self._mismatch(whole_shifts(self.second, SEARCH_RADIUS)).min(dim=1, keepdim=True)
         side = 2 * SEARCH_RADIUS + 1
         shift = torch.cat([index % side, index // side], dim=1).float().sub_(SEARCH_RADIUS)
-        # The best of so many is often good by chance, so it has to be twice as good.
-        return torch.where(2 * mismatch + SAME_MISMATCH < self._mismatch(warp(self.second, flow)), shift, flow)
+        return torch.where(
+            SEARCH_FACTOR * mismatch + SAME_MISMATCH < self._mismatch(warp(self.second, flow)), shift, flow
+        )
 
     def follow_camera(self, flow: Tensor) -> Tensor:
         """Give the dominant motion to all pixels whose surroundings do not speak clearly against it."""
-        camera = dominant_motion(flow, self.confidence)
-        own, shared = (self._mismatch(warp(self.second, one)) for one in (flow, camera))
+        warped = warp(self.second, flow)
+        seen = ~warped.isnan()  # the flow of other pixels is a guess
+        camera = dominant_motion(flow, self.confidence * seen, self.inside * seen)
+        own, shared = self._mismatch(warped), self._mismatch(warp(self.second, camera))
         excess = shared.sub_(own.mul_(CAMERA_FACTOR)).sub_(CAMERA_MARGIN).mul_(self.inside)
         return torch.where(window_sum(excess, (4, 4)) < 0, camera, flow)
 
