@@ -16,7 +16,8 @@ GUESSED_ORDER = ("avi", "asf", "mpeg")  # these lack the timestamps that would s
 def whole_frames(path: Path, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Yield frames in the order of showing, and raise a ValueError in place of the first that is damaged or lost."""
     decoder = stream.codec_context
-    decoder.options = {"err_detect": "crccheck+explode"}
+    # H.264 marks the frames that it mends, and would "explode" on a sound video that was trimmed in an open GOP.
+    decoder.options = {"err_detect": "crccheck" if decoder.name == "h264" else "crccheck+explode"}
     decoder.thread_count = 1  # on more threads, decoders miss some damage and report the rest late
     shown: list[int | None] = [None, None]  # timestamps of the last two frames
     reordered, failed = False, None

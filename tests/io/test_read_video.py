@@ -125,11 +125,13 @@ def test_a_trailer_after_the_video_is_not_damage(name):
     assert len(read(name)[0]) == 20
 
 
-def test_a_recording_that_begins_between_key_frames_begins_at_the_next():
-    path = write_video(Path("a.ts"), NOISY, encoding={"g": "10", "sc_threshold": "0"})
+@pytest.mark.parametrize("open_gop", [0, 1])
+def test_a_recording_that_begins_between_key_frames_begins_at_the_next(open_gop):
+    encoding = {"x264-params": f"open-gop={open_gop}:keyint=12:scenecut=0:b-adapt=0:bframes=3"}
+    path = write_video(Path("a.ts"), NOISY.repeat(2, 1, 1, 1), encoding=encoding)
     whole = read(path)[0]
     path.write_bytes(path.read_bytes()[packets(path)[3][0] :])
-    assert read(path)[0].equal(whole[10:])
+    assert read(path)[0].equal(whole[12:])
 
 
 def test_frames_that_an_edit_list_hides_are_left_out():
