@@ -5,9 +5,12 @@ from typing import Annotated
 import typer
 
 from gpuseg import __version__
+from gpuseg.cli.cutout import CutoutCommand, cutout
 from gpuseg.cli.evaluate import evaluate
+from gpuseg.cli.foreground import foreground
 from gpuseg.cli.match import match
 from gpuseg.cli.segment import segment
+from gpuseg.cli.shots import shots
 
 app = typer.Typer(
     add_completion=False,
@@ -19,6 +22,9 @@ app = typer.Typer(
 app.command()(segment)
 app.command()(evaluate)
 app.command()(match)
+app.command(cls=CutoutCommand)(cutout)
+app.command()(foreground)
+app.command()(shots)
 
 
 def _print_version(asked: bool) -> None:
