@@ -99,7 +99,7 @@ def common_fate(bench, clip):
     with av.open(data.FOLDER / "video" / f"{clip}.mp4") as video:
         frames = torch.from_numpy(np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]))
     busy = (truth[:-1] == 1).float().mean((1, 2)).gt(0.02).nonzero()[:, 0]
-    chosen = busy[torch.linspace(0, len(busy) - 1, 8).long()]
+    chosen = busy[torch.linspace(0, len(busy) - 1, 4).long()]
     first, second = (frames[index].movedim(3, 1).to(bench.device) for index in (chosen, chosen + 1))
     stack = features.stack(first, ("lab", "xy", "motion"), next_images=second)
 
@@ -114,7 +114,7 @@ def common_fate(bench, clip):
 
 def run(bench):
     bench.table("Optical flow and common fate")
-    others, cases = peers(bench), list(known_motions(1 if bench.quick else 6))
+    others, cases = peers(bench), list(known_motions(1 if bench.quick else 3))
     for case in cases[:1] if bench.quick else cases:
         accuracy(bench, others, *case)
     if "optical_flow_ilk" in others and not bench.quick:

@@ -27,7 +27,7 @@ SEARCH_FACTOR = 1.6  # how much better a shift must match, since the best of so 
 WORST_MISMATCH = 4.0  # so that a few occluded pixels do not decide for a patch
 UNSEEN_MISMATCH = 0.5  # of a pixel that leaves the image or the mask
 SAME_MISMATCH = 0.01  # a smaller gain is no reason to change
-CAMERA_FACTOR, CAMERA_MARGIN = 1.2, 0.05  # how much worse the camera's motion may match, and still be preferred
+CAMERA_FACTOR, CAMERA_MARGIN = 1.2, 0.08  # how much worse the camera's motion may match, and still be preferred
 
 
 def lucas_kanade(first: Tensor, second: Tensor, mask: Tensor | None, noise: float) -> Tensor:

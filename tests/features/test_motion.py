@@ -100,6 +100,7 @@ def test_boundaries_are_sharp(dx, dy):
     assert errors(flow, 0, 0)[~near].lt(0.5).float().mean() > 0.98
 
 
+@pytest.mark.slow
 def test_on_a_stereo_pair_it_is_nearer_the_truth_than_scikit_image():
     skimage = pytest.importorskip("skimage")
     *pair, disparity = (torch.from_numpy(array[::3, ::3].copy()) for array in skimage.data.stereo_motorcycle())
@@ -178,6 +179,7 @@ def test_common_fate_reveals_a_camouflaged_object(method, dx, dy):
     assert best_overlap(method(features.stack(first, ("lab", "xy", "motion"), next_images=second)), square) > 0.8
 
 
+@pytest.mark.slow
 def test_common_fate_finds_a_walker_in_a_real_clip(data):
     with pytest.importorskip("av").open(data / "video" / "IBMtest2.mp4") as clip:
         frames = [frame.to_ndarray(format="rgb24") for frame in islice(clip.decode(video=0), 30, 38)]
