@@ -43,11 +43,18 @@ def hard_cuts(pictures: Tensor, source: Tensor, present: Tensor, max_flash: int,
     `pictures` (B, T, C, S, S) are taken from the places `source` (B, T); `present` (T,) is False beyond the stream.
     """
     before, after = context(max_flash)
+    judged = pictures[:, before - 1 : -after]
+    shares = changed_shares(judged[:, :-1], judged[:, 1:], LEAST_CHANGE)
+    large = shares.sum(0) > LEAST_SHARE
+    if not large.any():  # a quiet scene needs nothing more
+        return large
+
     margin = max(FAR.radius, max_flash)
     span = slice(before - margin - 1, pictures.shape[1] - after + margin)
     pictures, source = pictures[:, span], source[:, span]
     present, details = present[source], detail(pictures)
-    cuts, limit, still = _suspects(pictures, details, present, source.diff() > 1, margin, threshold)
+    cuts, limit, still = _suspects(pictures, details, present, source.diff() > 1, shares, margin, threshold)
+    cuts &= large
 
     suspect = stream, frame = cuts.nonzero().unbind(1)
     if len(stream):  # it is no cut if the picture comes back
@@ -57,10 +64,11 @@ def hard_cuts(pictures: Tensor, source: Tensor, present: Tensor, max_flash: int,
 
 
 def _suspects(
-    pictures: Tensor, details: Tensor, present: Tensor, skips: Tensor, margin: int, threshold: float
+    pictures: Tensor, details: Tensor, present: Tensor, skips: Tensor, shares: Tensor, margin: int, threshold: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Judge the T - 1 changes from frame to frame, but for `margin` at each end; `skips` marks those over a flash.
+    """Judge the T - 1 changes from frame to frame, but for `margin` at each end.
 
+    `skips` marks the changes over a flash, and `shares` are the `changed_shares` of those judged.
     Returns which look like cuts, the likeness that a cut must stay under, and whether the camera is at rest around.
     """
     own, exists = slice(margin, -margin), present[:, :-1] & present[:, 1:]
@@ -84,14 +92,13 @@ def _suspects(
     # During a flash the camera may move further than alignment reaches.
     sudden = torch.where(skips[:, own], excess(plain, NOISE, NEAR) > 1.6, sudden)
     sudden |= still | (excess(colors, 2 * NOISE, NEAR) > 4)
-    brighter, darker = changed_shares(a[:, own], b[:, own], LEAST_CHANGE)
 
     # A change unlike any around it is a cut even if an overlay stays; one among many, as in animation, must be total.
     isolation = excess(aligned, NOISE, FAR) * ~skips[:, own]
     # Simple pictures correlate well by chance, but neither light nor an overlay changes the whole frame both ways.
-    rearranged = (isolation > 5) & (brighter + darker > 0.75) & (brighter.minimum(darker) > LEAST_SHARE)
+    rearranged = (isolation > 5) & (shares.sum(0) > 0.75) & (shares.amin(0) > LEAST_SHARE)
     limit = threshold * (0.4 + 0.35 * isolation).clamp_(0.75, 1.3).masked_fill_(rearranged, 1.6)
-    return sudden & (brighter + darker > LEAST_SHARE) & (alike[:, own] < limit), limit, still
+    return sudden & (alike[:, own] < limit), limit, still
 
 
 def _likeness_across(pictures: Tensor, details: Tensor, present: Tensor, still: Tensor) -> Tensor:

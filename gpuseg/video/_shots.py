@@ -99,14 +99,15 @@ class ShotDetector(nn.Module):
 
     def _follow(self, layout: list[int], device: torch.device) -> None:
         """Move to the frames' device, and start a stream or check that these frames continue it."""
-        if (known := self.layout.tolist()) and known != layout:
+        started = len(self.layout) > 0
+        if started and (known := self.layout.tolist()) != layout:
             raise ValueError(
                 f"frames must keep the stream's shape, {tuple(known)} without the time axis, got {tuple(layout)}; "
                 "resize them, or call reset() to start another stream"
             )
         if self.seen.device != device:
             self.to(device)
-        if not known:
+        if not started:
             streams = layout[0] if len(layout) == 4 else 1
             self.layout = torch.tensor(layout, device=device)
             self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)

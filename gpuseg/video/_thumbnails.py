@@ -41,11 +41,11 @@ def difference(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).square_().mean(_CELLS).sqrt_()
 
 
-def changed_shares(a: Tensor, b: Tensor, levels: float) -> tuple[Tensor, Tensor]:
-    """Return the shares of cells that got brighter and darker by over `levels`, in the channel that changed most."""
+def changed_shares(a: Tensor, b: Tensor, levels: float) -> Tensor:
+    """Return (2, ...): the shares of cells that rose and fell by over `levels`, in the channel that changed most."""
     rise, fall = (b - a).amax(-3), (a - b).amax(-3)
     changed, rose = rise.maximum(fall) > levels, rise > fall
-    return (changed & rose).double().mean((-2, -1)), (changed & ~rose).double().mean((-2, -1))
+    return torch.stack([changed & rose, changed & ~rose]).double().mean((-2, -1))
 
 
 def contrast(pictures: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def detail(pictures: Tensor) -> Tensor:
 
     def blurred(values: Tensor, sigma: float) -> Tensor:
         cells = torch.arange(SIDE, dtype=values.dtype, device=values.device)
-        taps = ((cells[:, None] - cells).square() / (-2 * sigma**2)).exp()
+        taps = ((cells[:, None] - cells).square() / (-2 * sigma**2)).clamp_(min=-200).exp()  # denormals are slow
         return (taps @ ((values * inside) @ taps)).mul_(inside / ((taps @ rows) * (columns @ taps)))
 
     band = blurred(pictures, 0.6).sub_(blurred(pictures, 2.0))

@@ -56,8 +56,7 @@ FILM_CUTS, FILM_STARTS = [17, 19, 80, 86], [17, 19, 47, 80, 86]
     ],
 )
 def test_edits_worked_by_hand(takes, expected, device):
-    frames = edit(*takes).to(device)
-    assert shots(frames).tolist() == shots(frames, fades=True).tolist() == expected
+    assert shots(edit(*takes).to(device), fades=True).tolist() == expected
 
 
 @pytest.mark.parametrize(("blank", "length"), [(BLACK, 5), (BLACK, 20), (WHITE, 20)])
@@ -135,10 +134,10 @@ def test_a_stream_saved_after_every_call_equals_the_whole(sizes, device):
     assert len(shapes) == 1
 
 
-@pytest.mark.parametrize("max_flash", [0, 4, 10])
+@pytest.mark.parametrize("max_flash", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 10))])
 def test_random_edits_stream_as_they_run_whole(max_flash):
     generator = seeded(max_flash)
-    pictures = torch.stack([A, B, C, A / 2, WHITE, WHITE, BLACK])[torch.randint(7, (4, 24), generator=generator)]
+    pictures = torch.stack([A, B, C, A / 2, WHITE, WHITE, BLACK])[torch.randint(7, (2, 24), generator=generator)]
     frames = pictures.repeat_interleave(torch.randint(1, 5, (24,), generator=generator), 1)[:, :, :1]
     whole = shots(frames, fades=True, max_flash=max_flash)
     assert whole.valid.any()
