@@ -12,7 +12,7 @@ from gpuseg.segment._grabcut_energy import ColorModels, cheapest_mask, contrasts
 from gpuseg.segment._grabcut_scene import Scene, any_of, dilated, enlarged, halve, windows
 from gpuseg.segment._grabcut_start import first_guess
 
-STRENGTH = 0.15  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
+STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
 FINE_STRENGTH = 12  # of a link along the outline
 CHROMA_GAIN = 2  # shading and shadows change brightness far more than hue
 LEAST_SHARE = 0.02  # of the box: a smaller result has collapsed under its links, and is cut again with weaker ones
@@ -94,8 +94,8 @@ def refine(
     band = enlarged(band | dilated(halve(overruled, torch.logical_or, len(size)), BAND), size) & scene.free
     mask = (mask & scene.free) | scene.object
     rest = scene.present & ~mask
-    sides = (torch.where(any_of(side), side, scene.present) for side in (mask, rest))
-    models = ColorModels.fit(scene.colors, *sides, settings.seed, models)
+    object, background = (torch.where(any_of(side), side, scene.present) for side in (mask, rest))
+    models = ColorModels.fit(scene.colors, object, background, settings.seed, models)
     return _cut_in_tiles(scene, mask, band, models, settings.smoothness), models
 
 

@@ -29,8 +29,7 @@ class Scene(NamedTuple):
 def halve(maps: Tensor, combine: Callable[[Tensor, Tensor], Tensor], axes: int) -> Tensor:
     """Combine each two neighbours along the last `axes` axes. An odd one out stays as it is."""
     for axis in range(-axes, 0):
-        rest = (slice(None),) * (-1 - axis)
-        even, odd = maps[..., ::2, *rest], maps[..., 1::2, *rest]
+        even, odd = (maps.movedim(axis, 0)[first::2].movedim(0, axis) for first in (0, 1))
         pairs = odd.shape[axis]
         maps = combine(even.narrow(axis, 0, pairs), odd)
         if pairs < even.shape[axis]:

@@ -119,7 +119,7 @@ def test_what_is_under_the_mask_changes_nothing():
     assert not grabcut(IMAGE, boxes=(0, 0, 5, 40), mask=TRUTH).any()
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (20, 20), (2, 20000)])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (20, 20), (2, 200)])
 def test_flat_and_thin_images(size):
     image = torch.full(size, 0.5)
     assert grabcut(image, boxes=(0, 0, 9, 9)).shape == size

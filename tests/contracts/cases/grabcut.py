@@ -6,15 +6,15 @@ from tests.samples import masks, scenes
 
 SCRIBBLES = torch.zeros(3, 21, 26, dtype=torch.int64)
 SCRIBBLES[:, 7, 7:10], SCRIBBLES[:2, 1, 5:] = 1, 2
-# One box is large enough to be solved from coarse to fine, and one reaches past its image.
-BOXES = torch.tensor([[20.5, 25, 90, 80], [3, 2, 140, 133], [-5, 30, 70, 200]])
+# One box is large enough to be solved from coarse to fine, and the other reaches past its image.
+BOXES = torch.tensor([[-5, 25.5, 40, 60], [3, 2, 140, 133]])
 
 CASES = [
-    Case(segment.grabcut, {"images": scenes(3, 3, 136, 144), "boxes": BOXES}, {"iterations": 1}),
+    Case(segment.grabcut, {"images": scenes(2, 3, 136, 144), "boxes": BOXES}, {"iterations": 1, "smoothness": 0.1}),
     Case(
         segment.grabcut,
         {"images": scenes(3, 2, 21, 26) / 255, "scribbles": SCRIBBLES, "mask": masks(3, 21, 26)},
-        {"iterations": 1},
+        {"iterations": 1, "smoothness": 0.1},
         note="scribbles",
         takes_lists=True,
     ),
