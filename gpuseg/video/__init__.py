@@ -3,6 +3,6 @@
 from gpuseg.video._mixture import MixtureBackground
 from gpuseg.video._objects import Objects, moving_objects
 from gpuseg.video._running_average import RunningAverage
-from gpuseg.video._shots import ShotDetector, shots
+from gpuseg.video._shots import ShotDetector, Shots, shots
 
-__all__ = ["MixtureBackground", "Objects", "RunningAverage", "ShotDetector", "moving_objects", "shots"]
+__all__ = ["MixtureBackground", "Objects", "RunningAverage", "ShotDetector", "Shots", "moving_objects", "shots"]
