@@ -64,7 +64,9 @@ def made_up(difficulty=None, length=100, size=(120, 160), seed=0):
     frames[..., width * 2 // 3 : width * 3 // 4] -= 0.25
     if difficulty == "swaying trees":
         leaves = (texture(size, seed + 1, grain=5)[:1] - 0.5).mul(40).sigmoid()
-        crown = torch.lerp(texture(size, colour=(0.7, 0.8, 0.9), contrast=0), texture(size, 3, 3, (0.15, 0.3, 0.1)), leaves)
+        crown = torch.lerp(
+            texture(size, colour=(0.7, 0.8, 0.9), contrast=0), texture(size, 3, 3, (0.15, 0.3, 0.1)), leaves
+        )
         phase = 2 * math.pi * (time / 17 + torch.arange(width) / 70 + torch.arange(height)[:, None] / 90)
         sway = torch.stack([3 * phase.sin() + (0.37 * phase).sin(), (0.6 * phase).cos()], 3)
         frames[..., : height // 2, :] = _shifted(crown.expand_as(frames), sway)[..., : height // 2, :]

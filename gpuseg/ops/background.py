@@ -17,6 +17,7 @@ WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
 
 MATCH = 9.0  # a Gaussian learns from values within three deviations
 BACKGROUND_WEIGHT = 0.15  # a Gaussian this heavy is background
+LEAST_WEIGHT = 1e-20  # keeps unused weights from decaying into subnormal numbers, which are slow
 NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
 LEADER_PULL = 2.0  # the leader moves by rate / weight, as if its weight were a half
 VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
@@ -43,8 +44,8 @@ class Conditions(NamedTuple):
     darkest: Tensor  # (B, H, W) the least share of the light that a shadow leaves
 
 
-def average_step_(frame: Tensor, picture: Tensor, rate: float, low: float, high: float) -> Tensor:
-    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and move `picture` towards it."""
+def average_step_(frame: Tensor, picture: Tensor, rate: Tensor, low: float, high: float) -> Tensor:
+    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and move `picture` towards it at a (B, H, W) `rate`."""
     difference = frame - picture
     largest = difference.abs().amax(0)
     picture.add_(difference.mul_(rate))
@@ -57,7 +58,7 @@ def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low
     if not _skips_work(frame) or (gain != 1).any():
         mixtures.picture.mul_(gain)
         mixtures.means.mul_(gain[:, None])
-    mixtures.weights.mul_(1 - rate)
+    mixtures.weights.mul_(1 - rate).clamp_(min=LEAST_WEIGHT)
     score = _try_leader_(mixtures, frame, ceiling, least_variance, rate)
 
     maps = (frame, score, ceiling.expand_as(score), least_variance.expand_as(score), rate, darkest)
@@ -122,7 +123,7 @@ def _try_others_(
     new = owner * unmatched
     kept = 1 - new
     weights.mul_(kept).add_(owner * rate)
-    pull = (rate / weights.clamp(min=1e-30)).clamp_(max=1).mul_(owner)
+    pull = (rate / weights.clamp(min=LEAST_WEIGHT)).clamp_(max=1).mul_(owner)
     means.add_(offsets.mul_(pull)).mul_(kept).add_(frame[:, None] * new)
     variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=VARIANCE_PULL)))
     variances.mul_(kept).add_(new.mul_(least_variance * NEW_VARIANCE))

@@ -1,7 +1,5 @@
 """Background subtraction with a mixture of Gaussians at every pixel."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,9 +10,8 @@ from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thr
 
 CHANGE = 3.0  # deviations by which a sample must differ, in some channel, to count as changed
 NOISE_RATE = 0.2
+MOST_NOISE = 4  # in least deviations, so that a cut or a flash does not pass for noise
 OBJECT_RATE = 0.25  # as a share of the learning rate
-GHOST_RATE = 30  # likewise
-MOST_GHOST_RATE = 0.2
 GHOST_FADING = 0.95  # the haste outlasts a ghost, so that the object which left it is forgotten too
 
 
@@ -60,8 +57,8 @@ class MixtureBackground(BackgroundModel):
         return ", ".join(f"{name}={getattr(self, name)}" for name in names.split())
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
-        others, step = self.n_components - 1, _survey.spacing(height, width)
-        pixels, cells = (streams, height, width), (streams, math.ceil(height / step), math.ceil(width / step))
+        others = self.n_components - 1
+        pixels, cells = (streams, height, width), _survey.cell_shape(streams, height, width)
         return {
             "picture": (channels, *pixels),
             "variance": pixels,
@@ -95,19 +92,18 @@ class MixtureBackground(BackgroundModel):
         scene, previous = (torch.minimum(before * gain, ceiling) for before in (scene, state["samples"]))
         state["samples"].copy_(samples)
 
-        noise, seen = state["noise"], _survey.noise_level(samples, previous)
-        if self.frames_seen == 1:
-            noise.copy_(seen)
-        else:  # one cut or flash must not pass for noise
-            noise.add_(torch.minimum(seen, 2 * noise + least).sub_(noise).mul_(NOISE_RATE))
+        noise, seen = state["noise"], _survey.noise_level(samples, previous).clamp_(max=MOST_NOISE * least)
+        noise.add_((seen - noise).mul_(max(NOISE_RATE, 1 / self.frames_seen)))
         deviation = noise.clamp(min=least)
 
-        objects, ghosts = _survey.objects_and_ghosts(samples, previous, scene, CHANGE * deviation)
-        haste = state["haste"].mul_(GHOST_FADING).masked_fill_(objects | (state["haste"] < 1e-6), 0)
-        haste.masked_fill_(ghosts, min(GHOST_RATE * self.learning_rate, MOST_GHOST_RATE))
-        rate = haste.clamp(min=self._warm_rate()).masked_fill_(objects, OBJECT_RATE * self.learning_rate)
+        objects, ghosts, new_scene = _survey.changes(samples, previous, scene, CHANGE * deviation)
+        haste = state["haste"].mul_(GHOST_FADING)
+        haste.masked_fill_(objects | (haste < self.learning_rate), 0)
+        haste.masked_fill_(ghosts | new_scene, _survey.ghost_rate(self.learning_rate))
+        usual = max(self.learning_rate, 1 / (self.frames_seen + 1))  # at first, all frames so far count alike
+        rate = haste.clamp(min=usual).masked_fill_(objects, OBJECT_RATE * self.learning_rate)
         if self.reject_shadows:
-            darkest = _survey.darkest_shadow(samples, scene, deviation)
+            darkest = _survey.darkest_shadow(samples, scene, deviation, _survey.spacing(*frame.shape[2:]))
         else:
             darkest = torch.full_like(rate, torch.inf)
         rate, darkest = (_survey.spread(cells, *frame.shape[2:]) for cells in (rate, darkest))

@@ -30,6 +30,7 @@ class BackgroundModel(nn.Module):
         super().__init__()
         self.learning_rate = learning_rate
         self.radius = None if radius is None else check_integer("radius", radius, minimum=0, maximum=64)
+        self._moved_to: torch.device | None = None  # by `.to()`, which may come before there is any state
         self.reset()
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
@@ -84,8 +85,9 @@ class BackgroundModel(nn.Module):
         _check_finite(clips)
         masks = torch.empty(streams, length, height, width, dtype=torch.bool, device=clips.device)
         if masks.numel():
+            if self.learning_rate or not self.frames_seen:
+                self._single = single
             self._run(clips, masks)
-            self._single = single if self.learning_rate or self.frames_seen == 1 else self._single
         return masks[0] if single else masks
 
     def _run(self, clips: Tensor, masks: Tensor) -> None:
@@ -111,10 +113,6 @@ class BackgroundModel(nn.Module):
         self.frames_seen += 1
         return verdicts
 
-    def _warm_rate(self) -> float:
-        """Return the learning rate, raised at first so that all frames so far count alike."""
-        return max(self.learning_rate, 1 / (self.frames_seen + 1))
-
     @torch.inference_mode(False)
     def _allocate(self, shape: torch.Size, device: torch.device) -> None:
         shapes = self._shapes(*shape)
@@ -126,6 +124,9 @@ class BackgroundModel(nn.Module):
 
     def _state(self) -> State:
         return {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
+
+    def _device(self) -> torch.device | None:
+        return self._moved_to if self.picture is None else self.picture.device
 
     def _check_continues(self, clips: Tensor) -> None:
         if self.picture is None:
@@ -143,6 +144,9 @@ class BackgroundModel(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow `.to()` to its device alone: in half precision, small updates would round to nothing."""
+        device = self._device() or torch.device("cpu")
+        if (target := fn(torch.empty(0, device=device)).device) != device:
+            self._moved_to = target
         for name, buffer in self.named_buffers():
             moved = fn(buffer)
             self._buffers[name] = moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
@@ -180,7 +184,7 @@ class BackgroundModel(nn.Module):
         elif mismatch := self._mismatch(saved):
             error_msgs.append(mismatch)
         else:
-            device = saved["picture"].device if self.picture is None else self.picture.device
+            device = self._device() or saved["picture"].device
             self._allocate(saved["picture"].shape, device)
             for name, buffer in self.named_buffers():
                 buffer.copy_(saved[name].detach())

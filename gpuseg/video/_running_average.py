@@ -1,8 +1,10 @@
 """Background subtraction against a moving average."""
 
+import torch
 from torch import Tensor
 
 from gpuseg.ops.background import average_step_
+from gpuseg.video import _survey
 from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
 
@@ -10,11 +12,10 @@ class RunningAverage(BackgroundModel):
     """Finds what differs from a moving average of the frames: the simple, fast model for a steady scene.
 
     Call it on (T, C, H, W) or (B, T, C, H, W) frames for bool masks (T, H, W) or (B, T, H, W). Each frame is compared
-    with the background, which then moves by `rate * (frame - background)`; the rate of frame t is the larger of
-    `learning_rate` and 1 / t. A pixel is foreground if its largest absolute difference in any channel exceeds `low`,
-    and it connects to one past `high`; 1 is white. `radius` sizes the clean-up, and by default follows the frame.
+    with the background, which then moves by `learning_rate * (frame - background)`, and faster where an object has
+    left a ghost. A pixel is foreground if its largest absolute difference in any channel exceeds `low`, and it
+    connects to one past `high`; 1 is white. `radius` sizes the clean-up, and by default follows the frame.
 
-    >>> import torch
     >>> frames = torch.zeros(6, 3, 24, 32)
     >>> frames[5, :, 8:16, 10:20] = 1
     >>> RunningAverage(radius=0)(frames).sum((1, 2)).tolist()
@@ -22,7 +23,7 @@ class RunningAverage(BackgroundModel):
     """
 
     def __init__(
-        self, learning_rate: float = 0.005, *, low: float = 0.1, high: float = 0.2, radius: int | None = None
+        self, learning_rate: float = 0.005, *, low: float = 0.12, high: float = 0.25, radius: int | None = None
     ) -> None:
         super().__init__(learning_rate, radius)
         self.low, self.high = check_thresholds(low, high)
@@ -31,10 +32,17 @@ class RunningAverage(BackgroundModel):
         return f"learning_rate={self.learning_rate}, low={self.low}, high={self.high}, radius={self.radius}"
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
-        return {"picture": (channels, streams, height, width)}
+        cells = _survey.cell_shape(streams, height, width)
+        return {"picture": (channels, streams, height, width), "samples": (channels, *cells)}  # of the last frame
 
     def _start(self, state: State, frame: Tensor) -> None:
         state["picture"].copy_(frame)
+        state["samples"].copy_(_survey.sampled(frame))
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
-        return average_step_(frame, state["picture"], self._warm_rate(), self.low * WHITE, self.high * WHITE)
+        low, high, samples = self.low * WHITE, self.high * WHITE, _survey.sampled(frame)
+        ghosts = _survey.changes(samples, state["samples"], _survey.sampled(state["picture"]), low / 2).ghosts
+        state["samples"].copy_(samples)
+        rate = torch.full_like(samples[0], self.learning_rate)
+        rate.masked_fill_(ghosts, _survey.ghost_rate(self.learning_rate))
+        return average_step_(frame, state["picture"], _survey.spread(rate, *frame.shape[2:]), low, high)

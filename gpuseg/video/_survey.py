@@ -6,6 +6,7 @@ for any number of streams, and nothing waits for the device.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,11 +22,14 @@ NEAR, FAR = 5, 15  # radii, in samples, within which outlines count; far ones de
 NEAR_WEIGHT = 8
 OBJECT_CONTRAST = 1.2  # how much sharper an outline must be in the frame than in the scene,
 GHOST_CONTRAST = 1.5  # or in the scene than in the frame
+GHOST_HASTE = 30  # times the learning rate
+MOST_GHOST_RATE = 0.2
 NEW_SCENE = 0.7  # the share of the view past which a lasting change is no object
 
 DEEP_SHADOW, FAINT_SHADOW = 0.5, 0.8  # the least share of the light that each leaves
 TEXTURE_ERROR = 0.7  # the share of a shadow's texture that the dimmed scene may fail to explain
-TEXTURE_RADIUS = 2
+TEXTURE_PIXELS = 4  # texture is compared over this distance at least, as nearer pixels differ mostly by noise
+TEXTURE_RADIUS = 2  # in strides of that length
 
 
 def spacing(height: int, width: int) -> int:
@@ -36,6 +40,11 @@ def spacing(height: int, width: int) -> int:
 def sampled(frames: Tensor) -> Tensor:
     step = spacing(*frames.shape[-2:])
     return frames[..., ::step, ::step].contiguous()
+
+
+def cell_shape(streams: int, height: int, width: int) -> tuple[int, int, int]:
+    step = spacing(height, width)
+    return streams, math.ceil(height / step), math.ceil(width / step)
 
 
 def spread(cells: Tensor, height: int, width: int) -> Tensor:
@@ -71,8 +80,14 @@ def noise_level(samples: Tensor, previous: Tensor) -> Tensor:
     return _median(differences)[:, None, None] * (1 / (0.6745 * math.sqrt(2)))
 
 
-def objects_and_ghosts(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (B, h, w) masks of the surroundings of objects, and of ghosts: places that an object has left.
+class Changes(NamedTuple):
+    objects: Tensor  # (B, h, w) bool, with their surroundings
+    ghosts: Tensor  # (B, h, w) likewise: places that an object has left
+    new_scene: Tensor  # (B, 1, 1) bool: most of the view has changed, and is still
+
+
+def changes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor | float) -> Changes:
+    """Tell objects from ghosts.
 
     Both differ from the scene, but an object's outline is an edge in the frame, and a ghost's one in the scene.
     """
@@ -84,10 +99,14 @@ def objects_and_ghosts(samples: Tensor, previous: Tensor, scene: Tensor, toleran
     in_frame, in_scene = (near[:2] * NEAR_WEIGHT + far[:2]).float()
     new_scene = (stillness > 0).sum((1, 2), keepdim=True) > int(NEW_SCENE * changed[0].numel())
     ghosts = (in_scene > GHOST_CONTRAST * in_frame) & (near[2] > 0)
-    return (in_frame > OBJECT_CONTRAST * in_scene) & ~new_scene, ghosts | new_scene
+    return Changes((in_frame > OBJECT_CONTRAST * in_scene) & ~new_scene, ghosts, new_scene)
 
 
-def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor) -> Tensor:
+def ghost_rate(learning_rate: float) -> float:
+    return max(learning_rate, min(GHOST_HASTE * learning_rate, MOST_GHOST_RATE))
+
+
+def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor, spacing: int) -> Tensor:
     """Return (B, h, w) shares of the light below which a dimmed pixel is an object.
 
     A deep shadow must show the scene's own texture. In colour, where its hue is a second witness, it may be smooth.
@@ -95,27 +114,28 @@ def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor) -> Tensor:
     grey, scene_grey = sum(samples[1:], samples[0]), sum(scene[1:], scene[0]).clamp(min=1)
     light = grey / scene_grey
     dimmed = ((light > DEEP_SHADOW - 0.1) & (light < FAINT_SHADOW + 0.1)).float()
-    inside = dimmed * (1 - _steps(dimmed).abs_())
-    texture, scene_texture = _steps(torch.stack([grey, scene_grey])).unbind(1)
+    stride = math.ceil(TEXTURE_PIXELS / spacing)
+    inside = dimmed * (1 - _steps(dimmed, stride).abs_())
+    texture, scene_texture = _steps(torch.stack([grey, scene_grey]), stride).unbind(1)
     unexplained = (texture - light * scene_texture).abs_()
     in_colour = (scene.amax(0) - scene.amin(0)).amax((1, 2), keepdim=True) > deviation
     allowed = texture.abs().mul_(TEXTURE_ERROR).add_(deviation * len(samples) * in_colour)
     votes = allowed.sub_(unexplained).mul_(inside).clamp_(-255, 255)
-    (support,) = window_sums((votes[0] + votes[1]).int(), (TEXTURE_RADIUS,))
+    (support,) = window_sums((votes[0] + votes[1]).int(), (TEXTURE_RADIUS * stride,))
     return torch.full_like(light, FAINT_SHADOW).masked_fill_(support > 0, DEEP_SHADOW)
 
 
 def _median(values: Tensor) -> Tensor:
-    return values.kthvalue((values.shape[-1] + 1) // 2).values
+    return values.sort().values[..., (values.shape[-1] - 1) // 2]
 
 
-def _differs(a: Tensor, b: Tensor, tolerance: Tensor) -> Tensor:
+def _differs(a: Tensor, b: Tensor, tolerance: Tensor | float) -> Tensor:
     return (a - b).abs_().amax(0) > tolerance
 
 
-def _steps(maps: Tensor) -> Tensor:
-    """Return (2, ..., h, w) differences to the next sample on the right and below; 0 at the frame."""
+def _steps(maps: Tensor, stride: int = 1) -> Tensor:
+    """Return (2, ..., h, w) differences to the sample `stride` to the right, and below; 0 at the frame."""
     steps = maps.new_zeros(2, *maps.shape)
-    torch.sub(maps[..., 1:], maps[..., :-1], out=steps[0, ..., :-1])
-    torch.sub(maps[..., 1:, :], maps[..., :-1, :], out=steps[1, ..., :-1, :])
+    torch.sub(maps[..., stride:], maps[..., :-stride], out=steps[0, ..., :-stride])
+    torch.sub(maps[..., stride:, :], maps[..., :-stride, :], out=steps[1, ..., :-stride, :])
     return steps
