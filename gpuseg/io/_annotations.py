@@ -1,6 +1,5 @@
 """Reads what people and other programs draw: BSDS annotations, label images in colour, and masks."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg.io._files import FilePath, check_size, is_tiff, open_header, reading
-from gpuseg.io._images import read_frame
+from gpuseg.io._images import read_frame, warn_of_notes
 from gpuseg.io._labels import read_labels
 from gpuseg.io._tiff import first_series
 
@@ -35,10 +34,11 @@ def read_annotations(path: FilePath) -> list[Tensor]:
     return _read_bsds(path) if Path(path).suffix.lower() == MAT else [read_regions(path)]
 
 
-def read_mask(path: FilePath) -> Tensor:
+def read_mask(path: FilePath, *, orient: bool = True) -> Tensor:
     """Read an upright (H, W) bool mask, from a cut-out or from a picture of one colour on black.
 
     It is False where fully transparent or, if no pixel is, where black. Other pictures raise a ValueError.
+    `orient=False` ignores the EXIF orientation, as in `read_image`.
 
     >>> import tempfile
     >>> from PIL import Image
@@ -47,9 +47,7 @@ def read_mask(path: FilePath) -> Tensor:
     ...     read_mask(f"{folder}/mask.png").tolist()
     [[False, True, True]]
     """
-    image, opaque, notes = read_frame(path)
-    for note in notes:
-        warnings.warn(f"{path} {note}", stacklevel=2)
+    image, opaque, _ = warn_of_notes(path, read_frame(path, orient=orient))
     if opaque is not None:
         return opaque
     pixels = image.numpy()

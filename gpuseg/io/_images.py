@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,27 +13,28 @@ from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
-from gpuseg.io import _pillow, _tiff
+from gpuseg.io import _npy, _pillow, _tiff, _tiff_stack
 from gpuseg.io._files import SOFTWARE, FilePath, is_tiff, open_header, reading, writing
-from gpuseg.io._raster import upright
+from gpuseg.io._raster import Raster, upright
 
 LONGEST_JPEG_SIDE = 65500
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
 class Frame(NamedTuple):
-    """The first picture of a file."""
+    """The first picture of a file, or its volume."""
 
-    image: Tensor  # (C, H, W)
-    mask: Tensor | None  # (H, W), False where fully transparent; None when no pixel is
+    image: Tensor  # (C, H, W), or (1, C, D, H, W)
+    mask: Tensor | None  # (H, W) or (1, D, H, W), False where fully transparent; None when no pixel is
     notes: tuple[str, ...]  # what the file holds that was left out
 
 
-def read_image(path: FilePath) -> Tensor:
+def read_image(path: FilePath, *, orient: bool = True) -> Tensor:
     """Read a file's first picture as (C, H, W): upright, at its own bit depth, and without alpha.
 
-    Palettes and CMYK become RGB. A damaged file, or one of more than 2**28 pixels, raises a ValueError
-    that names it. A file with further frames or pages gives a warning.
+    Palettes and CMYK become RGB. `orient=False` ignores the EXIF orientation, for datasets that were annotated
+    without it. A damaged file, or one of more than 2**28 pixels, raises a ValueError that names it. A file with
+    further frames or pages gives a warning.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -40,29 +42,65 @@ def read_image(path: FilePath) -> Tensor:
     ...     read_image(f"{folder}/clear.png").shape
     torch.Size([3, 2, 3])
     """
-    frame = read_frame(path)
+    return warn_of_notes(path, read_frame(path, orient=orient)).image
+
+
+def read_volume(path: FilePath, *, orient: bool = True) -> Tensor:
+    """Read a multi-page TIFF or a .npy file as (1, C, D, H, W), which the segmenters take as one volume.
+
+    Values are those of `read_image`. An ImageJ or OME file with depth and time gives its first volume, with a warning.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/scan.npy", np.zeros((5, 6, 7), np.uint16))
+    ...     read_volume(f"{folder}/scan.npy").shape
+    torch.Size([1, 1, 5, 6, 7])
+    """
+    return warn_of_notes(path, read_frame(path, orient=orient, volume=True)).image
+
+
+def warn_of_notes(path: FilePath, frame: Frame) -> Frame:
     for note in frame.notes:
-        warnings.warn(f"{path} {note}", stacklevel=2)
-    return frame.image
+        warnings.warn(f"{path} {note}", stacklevel=3)
+    return frame
 
 
-def read_frame(path: FilePath) -> Frame:
-    """Read what `read_image` does, and what it leaves out."""
-    image, alpha, notes = read_with_alpha(path)
+def read_frame(path: FilePath, *, orient: bool = True, volume: bool = False) -> Frame:
+    """Read what `read_image` or `read_volume` does, and what it leaves out."""
+    image, alpha, notes = read_with_alpha(path, orient=orient, volume=volume)
     return Frame(image, None if alpha is None or alpha.bool().all() else alpha.bool(), notes)
 
 
-def read_with_alpha(path: FilePath) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
-    """Return a file's (C, H, W) image, its (H, W) alpha if it has one, and notes on what was left out."""
+def read_with_alpha(
+    path: FilePath, *, orient: bool = True, volume: bool = False
+) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
+    """Return a file's image, its alpha if it has one, and notes on what was left out. Shapes are those of `Frame`."""
     with reading(path) as file:
-        decoder = _tiff if is_tiff(file) else _pillow
-        pixels, alpha, orientation, more_frames = decoder.decode(file)
-        image = _as_tensor(upright(pixels, orientation).transpose(2, 0, 1))
-    notes = ["has several frames or pages, and only the first was read"] if more_frames else []
+        tags_its_bands = is_tiff(file)
+        pixels, alpha, orientation, more_frames = _decode(file, volume)
+
+        def as_tensor(planes: np.ndarray) -> Tensor:  # (..., H, W)
+            turned = upright(np.moveaxis(planes, (-2, -1), (0, 1)), orientation if orient else None)
+            tensor = _as_tensor(np.moveaxis(turned, (0, 1), (-2, -1)))
+            return tensor[None] if volume else tensor
+
+        image = as_tensor(np.moveaxis(pixels, -1, 0))
+    several = "volumes" if volume else "frames or pages"
+    notes = [f"has several {several}, and only the first was read"] if more_frames else []
     # Some programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
-    if decoder is _tiff and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
+    if tags_its_bands and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
         notes.append("has a band that is tagged as alpha and was left out; if it is data, tag it as unspecified")
-    return image, None if alpha is None else _as_tensor(upright(alpha, orientation)), tuple(notes)
+    return image, None if alpha is None else as_tensor(alpha), tuple(notes)
+
+
+def _decode(file: BufferedReader, volume: bool) -> Raster:
+    if _npy.is_npy(file):
+        return _npy.decode(file, volume)
+    if is_tiff(file):
+        return _tiff_stack.decode(file) if volume else _tiff.decode(file)
+    if volume:
+        raise ValueError("it is neither a TIFF nor a .npy file, and only those are read as volumes")
+    return _pillow.decode(file)
 
 
 def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:

@@ -1,15 +1,36 @@
 """A decoded picture as its file stores it, and the steps that formats share."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+
+from gpuseg._core.memory import check_fits
+from gpuseg.io._files import check_size
+
+MAX_SAMPLES = 2**31  # pixels times bands: a Sentinel-2 tile with all 13 bands has three quarters of it
 
 
 class Raster(NamedTuple):
-    pixels: np.ndarray  # (H, W, C)
-    alpha: np.ndarray | None  # (H, W)
+    pixels: np.ndarray  # (H, W, C), or (D, H, W, C)
+    alpha: np.ndarray | None  # (H, W), or (D, H, W)
     orientation: object  # the EXIF tag, which files fill with anything
     more_frames: bool
+
+
+def check_samples(size: Sequence[int], bands: int, dtype: np.dtype) -> None:
+    """Refuse, from a header, samples that no tensor holds, and more of them than the limits or the memory allow."""
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise ValueError(f"it holds {dtype}, and pixels are bool, integers, or floats of up to 64 bits")
+    check_size(size)
+    if (samples := math.prod(size) * bands) > MAX_SAMPLES:
+        raise ValueError(
+            f"its {bands:,} bands of {' x '.join(map(str, size))} are past the limit of {MAX_SAMPLES:,} samples; "
+            "keep fewer bands or cut it into tiles"
+        )
+    check_fits("it", 2 * samples * dtype.itemsize, torch.device("cpu"), "cut it into tiles")  # decoded, and reordered
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

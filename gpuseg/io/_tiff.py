@@ -1,16 +1,14 @@
 """Decodes TIFF of any sample type and any number of bands."""
 
+import math
 from typing import BinaryIO
 
 import numpy as np
 import tifffile
-import torch
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage, TiffPageSeries
 
-from gpuseg._core.memory import check_fits
 from gpuseg.io import _pillow
-from gpuseg.io._files import check_size
-from gpuseg.io._raster import Raster, stretch
+from gpuseg.io._raster import Raster, check_samples, stretch, upright
 
 DEVICE_COLORS = (
     PHOTOMETRIC.MINISWHITE,
@@ -26,20 +24,38 @@ def decode(file: BinaryIO) -> Raster:
     with tifffile.TiffFile(file) as tiff:
         series = first_series(tiff)
         page = series.keyframe
-        check_size((page.imagewidth, page.imagelength))
-        decodes_to_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-        if page.photometric not in DEVICE_COLORS and not decodes_to_rgb:  # CIELAB or plain YCbCr
-            return _pillow.decode(file)
-
         band_pages = _band_pages(series)
-        check_fits("it", page.nbytes * len(band_pages), torch.device("cpu"), "cut it into tiles")
-        colors, alphas = zip(*(_decode_page(series[index], page) for index in band_pages), strict=True)
+        bands = len(band_pages) * page.samplesperpixel * page.imagedepth
+        check_samples((page.imagewidth, page.imagelength), bands, series.dtype)
+        orientation = page.tags.valueof(274)
+        if not has_device_colors(page):
+            return _decode_with_pillow(file, orientation)
+
+        parts = (split_page(check_whole(series[index]).asarray(), page) for index in band_pages)
+        colors, alphas = zip(*parts, strict=True)
         more_frames = (
             series.size > page.size * len(band_pages)
             or page.imagedepth > 1
-            or any(other.keyframe.subfiletype in (0, 2) for other in tiff.series[1:])  # not a preview or mask
+            or any(is_picture(other.keyframe) for other in tiff.series[1:])
         )
-        return Raster(np.concatenate(colors, axis=-1), alphas[0], page.tags.valueof(274), more_frames)
+        alpha = None if alphas[0] is None else alphas[0][0]
+        return Raster(np.concatenate(colors, axis=-1)[0], alpha, orientation, more_frames)
+
+
+def _decode_with_pillow(file: BinaryIO, orientation: object) -> Raster:
+    """Decode CIELAB or plain YCbCr, and undo the turn that Pillow gives every TIFF."""
+    pixels, alpha, _, more_frames = _pillow.decode(file)
+    back = 8 if orientation == 6 else 6 if orientation == 8 else orientation
+    return Raster(upright(pixels, back), None if alpha is None else upright(alpha, back), orientation, more_frames)
+
+
+def has_device_colors(page: TiffPage) -> bool:
+    decodes_to_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    return page.photometric in DEVICE_COLORS or decodes_to_rgb
+
+
+def is_picture(page: TiffPage) -> bool:
+    return not page.is_reduced and not page.is_mask
 
 
 def first_series(tiff: tifffile.TiffFile) -> TiffPageSeries:
@@ -57,25 +73,38 @@ def check_whole(page: TiffPage | TiffFrame | None) -> TiffPage | TiffFrame:
     return page
 
 
+def outer_axes(series: TiffPageSeries) -> tuple[str, tuple[int, ...]]:
+    """Return the names and lengths of the axes along which a series is spread over pages."""
+    axes, pages = "", series.size // series.keyframe.size
+    lengths: list[int] = []
+    for axis, length in zip(series.axes, series.shape, strict=True):
+        if length > 1 and math.prod(lengths) < pages:
+            axes, lengths = axes + axis, [*lengths, length]
+    return axes, tuple(lengths)
+
+
+def axis_pages(series: TiffPageSeries, axis: str) -> range:
+    """Return the pages along one axis, from the first page. ImageJ and OME files keep one for each channel."""
+    axes, lengths = outer_axes(series)
+    if not axis or axis not in axes:
+        return range(1)
+    inner = lengths[axes.index(axis) :]
+    return range(0, math.prod(inner), math.prod(inner[1:]))
+
+
 def _band_pages(series: TiffPageSeries) -> range:
-    """Return the pages of the first picture: ImageJ and OME files keep a page for each channel."""
-    outer_axes = series.axes[: series.ndim - series.keyframe.ndim]
     if series.axes == "QYX" and series.shape[2] < min(series.shape[:2]):  # a bare array, maybe (H, W, bands)
         raise ValueError(
             f"it holds an array of shape {series.shape} and does not say which axis, if any, is the bands; "
             'save it with photometric="minisblack" and planarconfig="contig" if they are the last'
         )
-    if "C" not in outer_axes:
-        return range(1)
-    axis = outer_axes.index("C")
-    step = int(np.prod(series.shape[axis + 1 : len(outer_axes)]))
-    return range(0, series.shape[axis] * step, step)
+    return axis_pages(series, "C")
 
 
-def _decode_page(page: TiffPage | TiffFrame | None, layout: TiffPage) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return a page's (H, W, C) colours and (H, W) alpha."""
-    planes = check_whole(page).asarray().reshape(layout.shaped)[:, 0]  # (planar C, H, W, interleaved C)
-    samples = np.moveaxis(planes, 0, 2).reshape(layout.imagelength, layout.imagewidth, -1)
+def split_page(stored: np.ndarray, layout: TiffPage) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return a page's (D, H, W, C) colours and (D, H, W) alpha. Few files have pages with a depth above 1."""
+    planes = stored.reshape(layout.shaped)  # (planar C, D, H, W, interleaved C)
+    samples = np.moveaxis(planes, 0, 3).reshape(*layout.shaped[1:4], -1)
     bits = layout.bitspersample
     if layout.photometric != PHOTOMETRIC.PALETTE and samples.dtype.kind in "bu" and bits in range(1, 17):
         samples = stretch(samples, 2**bits - 1)
