@@ -36,7 +36,12 @@ class CutoutCommand(TyperCommand):
             if word.startswith("--box="):
                 words.append("--box")
                 word = word.removeprefix("--box=")
-            words += word.replace(",", " ").split() if words[-1:] == ["--box"] else [word]
+            if words[-1:] != ["--box"] or "," not in word:
+                words.append(word)
+            elif len(numbers := word.replace(",", " ").split()) == 4:
+                words += numbers
+            else:
+                raise typer.BadParameter(f"it must be four numbers, X0,Y0,X1,Y1, got {word!r}", ctx, param_hint="--box")
         return super().parse_args(ctx, words)
 
 

@@ -13,11 +13,11 @@ from gpuseg.segment._grabcut_scene import Scene, any_of, dilated, enlarged, halv
 from gpuseg.segment._grabcut_start import first_guess
 
 STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
-FINE_STRENGTH = 12  # of a link along the outline
+FINE_STRENGTH = 8  # of a link along the outline
 CHROMA_GAIN = 2  # shading and shadows change brightness far more than hue
 LEAST_SHARE = 0.02  # of the box: a smaller result has collapsed under its links, and is cut again with weaker ones
 SMALL_PART = 0.1  # of the largest part
-BAND = 2  # cells of the coarser level that are undecided on each side of its outline
+BAND = 3  # cells of the coarser level that are undecided on each side of its outline
 INERTIA = 0.5  # nats for the coarser level's answer
 TILE, HALO = 24, 4
 TILE_BYTES_PER_PIXEL = 200

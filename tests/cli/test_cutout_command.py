@@ -120,6 +120,7 @@ def test_unclear_scribbles_are_refused(scribbles, message):
     ("arguments", "message"),
     [
         (("a.png",), "say where the object is"),
+        (("a.png", "--box", "5,4,34"), "four numbers"),
         (("a.png", "--box", "30,4,5,25"), "X0 < X1"),
         (("a.png", "--box", "40,4,50,25"), "40 wide and 30 high"),
         (("a.png", "--box", "0,0,0.5,0.5"), "fractions"),
