@@ -90,9 +90,8 @@ def run(bench):
         timed = public["highway"][0][-150:]
     else:
         timed = clips.made_up(None, length, size if bench.quick else (240, 320))[0]
-    quality(
-        bench, "made-up clips", {name: clips.made_up(name, length, size) for name in clips.DIFFICULTIES}, peers, 0.9
-    )
+    made_up = {name: clips.made_up(name, length, size) for name in clips.DIFFICULTIES}
+    quality(bench, "made-up clips", made_up, peers[:2], 0.9)  # GSOC is too slow to run twice
     speed(bench, timed)
 
 

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 
-def _over_windows(maps: Tensor, radius: int, combine_: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Combine the values of each window, which the frame cuts short, one axis after the other."""
+def _small_window_sums(maps: Tensor, radius: int) -> Tensor:
+    """Sum each window in the maps' own dtype. The frame cuts windows short."""
     for axis in (-2, -1):
         source, maps, length = maps, maps.clone(), maps.shape[axis]
         for shift in range(1, min(radius, length - 1) + 1):
-            combine_(maps.narrow(axis, shift, length - shift), source.narrow(axis, 0, length - shift))
-            combine_(maps.narrow(axis, 0, length - shift), source.narrow(axis, shift, length - shift))
+            maps.narrow(axis, shift, length - shift).add_(source.narrow(axis, 0, length - shift))
+            maps.narrow(axis, 0, length - shift).add_(source.narrow(axis, shift, length - shift))
     return maps
 
 
@@ -32,20 +32,26 @@ def window_sums(maps: Tensor, radii: tuple[int, ...]) -> list[Tensor]:
 def majority(masks: Tensor, radius: int) -> Tensor:
     """Return where more than half of the window is set: the median filter of bool masks."""
     dtype = torch.uint8 if (2 * radius + 1) ** 2 < 256 else torch.int32
-    sizes = _over_windows(torch.ones(masks.shape[-2:], dtype=dtype, device=masks.device), radius, Tensor.add_)
-    return _over_windows(masks.to(dtype), radius, Tensor.add_) > sizes // 2
+    sizes = _small_window_sums(torch.ones(masks.shape[-2:], dtype=dtype, device=masks.device), radius)
+    return _small_window_sums(masks.to(dtype), radius) > sizes // 2
 
 
-def dilated(masks: Tensor, radius: int) -> Tensor:
-    """Return where any of the window is set."""
-    return _over_windows(masks.view(torch.uint8), radius, Tensor.bitwise_or_).view(torch.bool)
+def _over_whole_windows(masks: Tensor, side: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Return the AND or OR of each window that fits. Windows may overlap, so their side doubles at each step."""
+    for axis in (-2, -1):
+        covered = 1
+        while covered < side:
+            shift = min(covered, side - covered)
+            length = masks.shape[axis] - shift
+            masks = combine(masks.narrow(axis, 0, length), masks.narrow(axis, shift, length))
+            covered += shift
+    return masks
 
 
 def closed(masks: Tensor, radius: int) -> Tensor:
     """Bridge gaps of up to 2 * `radius` pixels, but not those between an object and the frame."""
-    height, width = masks.shape[-2:]
-    grown = dilated(pad(masks, (radius,) * 4), radius)
-    return ~dilated(~grown, radius)[..., radius : radius + height, radius : radius + width]
+    grown = _over_whole_windows(pad(masks.view(torch.uint8), (2 * radius,) * 4), 2 * radius + 1, torch.bitwise_or)
+    return _over_whole_windows(grown, 2 * radius + 1, torch.bitwise_and).view(torch.bool)
 
 
 def positions(mask: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class MixtureBackground(BackgroundModel):
         self,
         learning_rate: float = 0.003,
         *,
-        n_components: int = 4,
+        n_components: int = 3,
         low: float = 2.5,
         high: float = 5.0,
         min_deviation: float = 0.02,
