@@ -3,7 +3,8 @@
 To add one, give it a row in METHODS, and give each parameter that is new a `method_option` in `segment`.
 """
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import typer
@@ -80,3 +81,15 @@ def method_parameters(method: str, options: Mapping[str, object]) -> dict[str, o
             f"its options are {', '.join(map(flag, METHODS[method]))}"
         )
     return METHODS[method] | given
+
+
+def spacing_parameter(function: Callable[..., object], spacing: str | None) -> dict[str, object]:
+    """Return the keyword argument that `--spacing` stands for, if it was given."""
+    if spacing is None:
+        return {}
+    if "spacing" not in inspect.signature(function).parameters:
+        raise ValueError(f"--method {function.__name__} does not take --spacing")
+    try:
+        return {"spacing": [float(extent) for extent in spacing.split(",")]}
+    except ValueError:
+        raise ValueError(f"--spacing must be numbers with commas between, such as 2.5,1,1, got {spacing!r}") from None

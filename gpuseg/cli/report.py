@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
@@ -25,13 +26,18 @@ def say(message: str, stream: TextIO | None = None) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
-def report(job: "SegmentJob", output: str) -> int:
-    """Run a job while showing its progress, and return the number of images that failed."""
+def quiet_codecs() -> None:
     for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
         logging.getLogger(codec).setLevel(logging.CRITICAL)
+
+
+def report(job: "SegmentJob", output: str) -> int:
+    """Run a job while showing its progress, and return the number of images that failed."""
+    from gpuseg.jobs._layout import FAILURES_NAME
+
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     on_terminal = sys.stderr.isatty()
-    written = failed = pixels = 0
+    written = skipped = failed = pixels = 0
     start = last_line = time.perf_counter()
 
     def throughput() -> str:
@@ -45,18 +51,22 @@ def report(job: "SegmentJob", output: str) -> int:
             if outcome.error:
                 failed += 1
                 say(f"error: {outcome.error}")
+            elif outcome.skipped:
+                skipped += 1
             else:
                 written, pixels = written + 1, pixels + outcome.pixels
             for note in outcome.notes:
                 say(f"note: {outcome.path} {note}")
-            bar.update(task, advance=1, description=throughput())
+            bar.update(task, advance=1, total=len(job), description=throughput())
             if not on_terminal and time.perf_counter() - last_line >= SECONDS_BETWEEN_LINES:
                 last_line = time.perf_counter()
-                say(f"{written + failed:,}/{len(job):,}: {throughput()}")
+                say(f"{written + skipped + failed:,}/{len(job):,}: {throughput()}")
 
     say(
-        f"Segmented {written:,} of {len(job):,} images into {output} on {job.device} "
-        f"in {time.perf_counter() - start:,.1f} s ({throughput()})" + (f"; {failed:,} failed" if failed else ""),
+        f"Segmented {written:,} of {len(job):,} images into {output} on {job.place} "
+        f"in {time.perf_counter() - start:,.1f} s ({throughput()})"
+        + (f"; {skipped:,} already done" if skipped else "")
+        + (f"; {failed:,} failed, listed in {Path(output, FAILURES_NAME)}" if failed else ""),
         sys.stdout,
     )
     return failed

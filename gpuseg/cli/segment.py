@@ -1,13 +1,19 @@
 """`gpuseg segment`: from image files to label files."""
 
 import re
-from typing import Annotated
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters
+from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters, spacing_parameter
 
-SOME_FAILED, REFUSED = 1, 2  # exit statuses
+if TYPE_CHECKING:
+    from gpuseg.jobs import SegmentJob
+
+SOME_FAILED, REFUSED, STOPPED = 1, 2, 3  # exit statuses
 
 
 def segment(
@@ -19,6 +25,14 @@ def segment(
         bool, typer.Option("--overwrite", help="Delete results in OUT that were made with other settings.")
     ] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = None,
+    orient: Annotated[bool, typer.Option(help="Turn images upright, as their EXIF or TIFF tags say.")] = True,
+    volumes: Annotated[bool, typer.Option("--volumes", help="Read multi-page TIFF and .npy files as volumes.")] = False,
+    spacing: Annotated[
+        str | None, typer.Option(metavar="[D,]H,W", help="A pixel's extent along each axis, such as 2.5,1,1.")
+    ] = None,
     method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "felzenszwalb",
     k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
     sigma: Annotated[float | None, method_option("sigma", "The blur before segmenting, in pixels.")] = None,
@@ -60,20 +74,56 @@ def segment(
     n_leaves: Annotated[int | None, method_option("n_leaves", "The superpixels that the tree starts from.")] = None,
     n_superpixels: Annotated[int | None, method_option("n_superpixels", "The pieces that regions are made of.")] = None,
 ) -> None:
-    """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png."""
-    from gpuseg.cli.report import report, say
-    from gpuseg.jobs import SegmentJob, labelling_function
+    """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png. Run it again to resume."""
+    from gpuseg.jobs import RunStopped, SegmentJob, labelling_function
+    from gpuseg.jobs._ranks import Ranks, share_threads, under_torchrun
 
-    try:
+    def make_job() -> SegmentJob:
         parameters = method_parameters(method, context.params)
         function = labelling_function(method)
-        job = SegmentJob(inputs, output, function, parameters, device=device, overlay=overlay, overwrite=overwrite)
+        return SegmentJob(
+            inputs,
+            output,
+            function,
+            parameters | spacing_parameter(function, spacing),
+            device=device,
+            overlay=overlay,
+            overwrite=overwrite,
+            orient=orient,
+            volumes=volumes,
+            scheduler=scheduler,
+            distributed=under_torchrun(),
+        )
+
+    if not under_torchrun():
+        raise typer.Exit(_run(make_job, output, speaks=True))
+    share_threads()
+    ranks, status = Ranks(), STOPPED
+    with ranks.beating(), suppress(RunStopped):
+        status = _run(make_job, output, speaks=ranks.rank == 0)
+        sys.stdout.flush()  # torchrun ends every rank as soon as one exits with an error
+        status = max(ranks.gather(status))
+    raise typer.Exit(status)
+
+
+def _run(make_job: Callable[[], "SegmentJob"], output: str, *, speaks: bool) -> int:
+    """Return the exit status."""
+    from gpuseg.cli.report import quiet_codecs, report, say
+    from gpuseg.jobs import RunStopped
+
+    quiet_codecs()
+    try:
+        job = make_job()
+        failed = report(job, output) if speaks else sum(outcome.error is not None for outcome in job)
+    except RunStopped as error:
+        status, message = STOPPED, str(error)
     except OSError as error:
-        say(f"error: cannot read {error.filename}: {error.strerror}")
-        raise typer.Exit(REFUSED) from None
+        status, message = REFUSED, f"cannot read {error.filename}: {error.strerror}"
     except (ValueError, TypeError) as error:
         # The library names a parameter as Python spells it.
-        say("error: " + re.sub(r"^\w+(?=( of images)? must )", lambda name: flag(name[0]), str(error)))
-        raise typer.Exit(REFUSED) from None
-    if report(job, output):
-        raise typer.Exit(SOME_FAILED)
+        status, message = REFUSED, re.sub(r"^\w+(?=( of \w+)? must )", lambda name: flag(name[0]), str(error))
+    else:
+        return SOME_FAILED if failed else 0
+    if speaks:
+        say(f"error: {message}")
+    return status

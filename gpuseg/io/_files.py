@@ -2,23 +2,30 @@
 
 import math
 import os
+import re
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ParamSpec
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from gpuseg._core.chunks import MAX_PIXELS
 
 FilePath = str | os.PathLike[str]
+Arguments = ParamSpec("Arguments")
 
 SOFTWARE = "gpuseg"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "PPM", "TIFF")
+READABLE_SUFFIXES = ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
+UNREADABLE_SUFFIXES = ".heic .heif .jp2 .jxl"  # images all the same, so they give an error rather than a gap
+IMAGE_SUFFIXES = frozenset(f"{READABLE_SUFFIXES} {UNREADABLE_SUFFIXES}".split())
+PART_PREFIX_LENGTH = 48
+PART_NAME = re.compile(r"(?P<start>.{1,48})\.[0-9a-f]{12}\.part", re.DOTALL)  # as `writing` makes them
 
 _pillow_limit_lock = threading.Lock()
 
@@ -69,10 +76,18 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     """Yield a new `*.part` file that takes the name `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Random, so that two writers never share one; cut short, so that it fits wherever `path` does.
-    part = path.with_name(f"{path.name[:48]}.{secrets.token_hex(6)}.part")
+    part = path.with_name(f"{path.name[:PART_PREFIX_LENGTH]}.{secrets.token_hex(6)}.part")
     try:
         with part.open("xb") as file:
             yield file
         part.replace(path)
     finally:
         part.unlink(missing_ok=True)
+
+
+def despite_sweeps(write: Callable[Arguments, None], *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+    """Call `write`, and again if its `*.part` file is taken for a dead one by a run that starts meanwhile."""
+    for _ in range(4):
+        with suppress(FileNotFoundError):
+            return write(*args, **kwargs)
+    return write(*args, **kwargs)

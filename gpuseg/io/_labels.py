@@ -1,4 +1,4 @@
-"""Label maps to files and back, without loss. docs/files.md specifies the files."""
+"""Label maps to files and back, without loss. docs/formats.md specifies the files."""
 
 from pathlib import Path
 from typing import BinaryIO
@@ -79,6 +79,16 @@ def fits_png(labels: Tensor) -> bool:
     return array.ndim == 2 and int(array.min()) >= MASKED and int(array.max()) < PNG_MASKED
 
 
+def is_whole_tiff(path: Path) -> bool:
+    """Tell whether a label TIFF has all its data, without decoding any."""
+    try:
+        with reading(path) as file, tifffile.TiffFile(file) as tiff:
+            _whole_series(tiff)
+    except ValueError:
+        return False
+    return True
+
+
 def software_of(path: Path) -> str:
     """Return what a file's header names as its maker; nothing if it names none or cannot be read."""
     try:
@@ -108,18 +118,21 @@ def _read_png(file: BinaryIO) -> np.ndarray:
 
 def _read_tiff(file: BinaryIO) -> np.ndarray:
     with tifffile.TiffFile(file) as tiff:
-        series = first_series(tiff)
-        if series.keyframe.samplesperpixel != 1 or series.dtype.kind not in "biu":
-            raise ValueError(
-                f"it has {series.keyframe.samplesperpixel} band(s) of {series.dtype}, "
-                "and labels are one band of integers"
-            )
-        check_size(series.shape)
-        for page in series:
-            check_whole(page)
-        if tiff.shaped_metadata and tuple(tiff.shaped_metadata[0]["shape"]) != series.shape:
-            raise ValueError("some of its pages are missing, so it is truncated or damaged")
-        labels = series.asarray()
+        labels = _whole_series(tiff).asarray()
     if int(labels.max()) >= 2**63:
         raise ValueError(f"it holds the label {labels.max():,}, which does not fit in int64")
     return labels.astype(np.int64)
+
+
+def _whole_series(tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:
+    series = first_series(tiff)
+    if series.keyframe.samplesperpixel != 1 or series.dtype.kind not in "biu":
+        raise ValueError(
+            f"it has {series.keyframe.samplesperpixel} band(s) of {series.dtype}, and labels are one band of integers"
+        )
+    check_size(series.shape)
+    for page in series:
+        check_whole(page)
+    if tiff.shaped_metadata and tuple(tiff.shaped_metadata[0]["shape"]) != series.shape:
+        raise ValueError("some of its pages are missing, so it is truncated or damaged")
+    return series

@@ -4,14 +4,10 @@ import re
 from collections.abc import Generator
 from pathlib import Path
 
+from gpuseg.io._files import IMAGE_SUFFIXES
 from gpuseg.io._images import read_frame
 from gpuseg.io._labels import software_of
 from gpuseg.io._video_frame import Header, TimedFrame
-
-# The last four cannot be read, and give an error rather than a gap.
-FRAME_SUFFIXES = (
-    ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp .heic .heif .jp2 .jxl"
-)
 
 
 def decode(folder: Path, frame_rate: float) -> Generator[TimedFrame, None, None]:
@@ -41,6 +37,6 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
 
 
 def _is_frame(path: Path) -> bool:
-    if path.name.startswith(".") or path.suffix.lower() not in FRAME_SUFFIXES.split() or path.is_dir():
+    if path.name.startswith(".") or path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
         return False
     return not ("." in path.stem and software_of(path).startswith("gpuseg segment "))  # results beside their images

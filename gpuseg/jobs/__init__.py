@@ -2,8 +2,9 @@
 
 from gpuseg.jobs._evaluation import EvaluateJob, Failure, Scored, overall
 from gpuseg.jobs._foreground import ForegroundJob
-from gpuseg.jobs._job import Outcome, SegmentJob
+from gpuseg.jobs._job import SegmentJob
 from gpuseg.jobs._methods import labelling_function
+from gpuseg.jobs._outcome import Outcome, RunStopped
 from gpuseg.jobs._shots import Cut, ShotsJob
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Failure",
     "ForegroundJob",
     "Outcome",
+    "RunStopped",
     "Scored",
     "SegmentJob",
     "ShotsJob",

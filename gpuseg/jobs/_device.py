@@ -1,16 +1,30 @@
 """Chooses the device of a run."""
 
+import os
 import re
 
 import torch
 
 
-def choose_device(name: str) -> torch.device:
-    """Return the device called `name`; "auto" is CUDA where there is one, and otherwise the CPU."""
+def choose_device(name: str, seat: int | None = None) -> torch.device:
+    """Return the device called `name`; "auto" is CUDA where there is one, and otherwise the CPU.
+
+    Processes that share a machine each pass their own `seat`, from 0, and get its CUDA devices in turn.
+    """
+    index = check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not (parts := re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", name)):
-        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, got {name!r}")
-    if name != "cpu" and int(parts[1] or 0) >= (count := torch.cuda.device_count()):
+    if name != "cpu" and index >= (count := torch.cuda.device_count()):
         raise ValueError(f"device {name} is not available: PyTorch finds {count} CUDA device(s); use cpu or auto")
-    return torch.device(name)
+    return torch.device("cuda", seat % count) if name == "cuda" and seat is not None else torch.device(name)
+
+
+def check_device_name(name: str) -> int:
+    """Return the index in a device's name, or 0."""
+    if not (parts := re.fullmatch(r"auto|cpu|cuda(?::(0|[1-9][0-9]*))?", name)):
+        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, got {name!r}")
+    return int(parts[1] or 0)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

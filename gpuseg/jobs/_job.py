@@ -1,47 +1,31 @@
-"""One run over a dataset: threads read, the caller's thread segments in batches, and threads write."""
+"""One run over a dataset: its checks, the engine that does the work, and the list of failures."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuseg import viz
 from gpuseg.io._files import FilePath
-from gpuseg.io._images import Frame, read_frame
-from gpuseg.jobs._device import choose_device
-from gpuseg.jobs._layout import make_record
-from gpuseg.jobs._output import OutputFolder
-from gpuseg.jobs._sources import Source, find_sources
-
-THREADS = 4  # for reading, and as many for writing
-BATCH_PIXELS = 2**25  # of RGB; an image with more bands counts for more
-BATCH_PIXELS_PER_CPU_THREAD = 2**20  # enough to keep every thread busy, while progress still shows
-BATCH_IMAGES = 512
-
-
-class Outcome(NamedTuple):
-    """What became of one image."""
-
-    path: Path
-    error: str | None = None  # names the file and the cause; None when its results were written
-    pixels: int = 0
-    notes: tuple[str, ...] = ()  # what the file holds that was left out
-
-
-class _Loaded(NamedTuple):
-    source: Source
-    frame: Frame
+from gpuseg.jobs._device import check_device_name, choose_device
+from gpuseg.jobs._failures import FailureList
+from gpuseg.jobs._layout import digest_of, make_record
+from gpuseg.jobs._outcome import Outcome, Report, RunStopped
+from gpuseg.jobs._output import OutputFolder, working_in
+from gpuseg.jobs._plan import Plan
+from gpuseg.jobs._ranks import Ranks
+from gpuseg.jobs._sources import Listing
+from gpuseg.jobs._worker import Worker
 
 
 class SegmentJob:
     """Segments image files into a folder of label files, as `gpuseg segment` does.
 
     Making a job checks everything that can be checked before any work, and writes run.json.
-    Iterating over it does the work, and yields an `Outcome` for each of its `len(job)` images.
+    Iterating over it does what earlier runs left undone, and yields an `Outcome` for each of its
+    `len(job)` images, or raises `RunStopped`. Among thousands of gpuseg's own results, `len(job)`
+    starts too high, and falls as they are recognised.
 
     Args:
         inputs: image files, and folders to search.
@@ -51,6 +35,11 @@ class SegmentJob:
         device: "auto", "cpu", "cuda" or "cuda:N".
         overlay: also write each image with its boundaries drawn.
         overwrite: delete results of other settings, rather than refuse them.
+        orient: apply EXIF and TIFF orientation.
+        volumes: read each multi-page TIFF or .npy file as a volume.
+        scheduler: the address of a Dask scheduler, whose workers then do the work.
+        distributed: share the work between the ranks of torchrun or of the process group. Every rank
+            must make the job and iterate over it, and rank 0 alone gets the outcomes.
 
     >>> import tempfile
     >>> from gpuseg import io, segment
@@ -71,111 +60,109 @@ class SegmentJob:
         device: str = "auto",
         overlay: bool = False,
         overwrite: bool = False,
+        orient: bool = True,
+        volumes: bool = False,
+        scheduler: str | None = None,
+        distributed: bool = False,
     ) -> None:
         if isinstance(inputs, str | Path):
             raise TypeError(f"inputs must be a list of paths, got {inputs!r}; put it in a list")
-        if output == "":
-            raise ValueError("output is empty; name a folder")
-        self.device = choose_device(device)
-        self._method, self._parameters, self._overlay = method, dict(parameters), overlay
-        # The method knows best which parameters it accepts.
-        method(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device=self.device), **parameters)
-        self._listing = find_sources(inputs)
-        self._output = OutputFolder(Path(output), self._listing.sources, overwrite)
-        self._output.claim(make_record(method, parameters))
+        if output == "" or "" in inputs:
+            raise ValueError(
+                "output is empty; name a folder" if output == "" else "an input is empty; name a file or a folder"
+            )
+        if overlay and volumes:
+            raise ValueError("an overlay cannot be drawn on a volume; leave out --overlay or --volumes")
+        if distributed and scheduler is not None:
+            raise ValueError("a job runs either under torchrun or on Dask; leave out one of them")
+        self._ranks = Ranks() if distributed else None
+        self._cluster = None
+        self._length = 0
+
+        def check() -> str:
+            check_device_name(device)
+            seat = self._ranks.local_rank if self._ranks else None
+            self.device = choose_device(device if scheduler is None else "cpu", seat)
+            # The method knows best which parameters it accepts.
+            sample = (1, 3, 4, 8, 8) if volumes else (1, 3, 8, 8)
+            method(torch.zeros(sample, dtype=torch.uint8, device=self.device), **parameters)
+            record = make_record(method, parameters, orient=orient, volumes=volumes)
+            paths, settings = tuple(map(Path, inputs)), dict(parameters)
+            self._plan = Plan(paths, Path(output), method, settings, record, overlay, overwrite, orient, volumes)
+            if scheduler is not None:
+                from gpuseg.jobs._dask import Cluster
+
+                self._cluster = Cluster(scheduler, self._plan, device)
+            return digest_of(record)
+
+        if len(set(self._on_every_rank(check))) > 1:
+            raise ValueError("the ranks were given different settings; give each the same")
+        self._on_every_rank(self._claim)
+        self.place = str(self.device)  # where the work is done, in words
+        if scheduler is not None:
+            self.place = f"the Dask cluster at {scheduler}"
+        elif self._ranks:
+            self.place = f"{self._ranks.size} ranks ({self.device.type})"
 
     def __len__(self) -> int:
-        return len(self._listing.sources) + len(self._listing.unlisted)
+        return self._length
 
     def __iter__(self) -> Iterator[Outcome]:
-        for folder, error in self._listing.unlisted:
-            yield Outcome(folder, f"cannot read {folder}: {error.strerror}")
-        with ThreadPoolExecutor(THREADS) as readers, ThreadPoolExecutor(THREADS) as writers:
-            writes: deque[Future[Outcome]] = deque()
-            for batch in _batches(_read_ahead(readers, self._listing.sources), self._batch_pixels()):
-                if isinstance(batch, Outcome):
-                    yield batch
-                    continue
-                earlier = len(writes)  # these overlap with this batch, and no later one
-                for result in self._segment_each(batch):
-                    if isinstance(result, Outcome):
-                        yield result
+        if self._ranks and self._ranks.rank:
+            yield from filter(None, self._ranks.run(Worker(self._plan, self.device), (), 0))
+            return
+        failures = FailureList(self._plan.output)
+        self._length = len(self._listing) + len(self._listing.unlisted)
+        try:
+            with closing(self._reports()) as reports:
+                for report in reports:
+                    if report is None:
+                        self._length -= 1
                     else:
-                        writes.append(writers.submit(self._write, *result))
-                for _ in range(earlier):
-                    yield writes.popleft().result()
-            for write in writes:
-                yield write.result()
+                        failures.add(report)
+                        yield report
+        except BaseException:
+            with suppress(RunStopped):  # the first cause is the one to tell
+                failures.save()
+            raise
+        failures.save()
 
-    def _batch_pixels(self) -> int:
-        if self.device.type == "cuda":
-            return BATCH_PIXELS
-        return min(BATCH_PIXELS, BATCH_PIXELS_PER_CPU_THREAD * torch.get_num_threads())
+    def _claim(self) -> None:
+        if not self._ranks or self._ranks.rank == 0:
+            self._listing = Listing(self._plan.inputs)
+            self._length = len(self._listing) + len(self._listing.unlisted)
+            self._output = OutputFolder(self._plan.output, self._listing)
+            self._output.claim(self._plan.record, self._plan.overwrite)
 
-    def _segment_each(self, batch: list[_Loaded]) -> Sequence[tuple[_Loaded, Tensor, Tensor | None] | Outcome]:
-        """Segment a batch or, if that fails, its images one by one, so that only the culprits fail."""
-        try:
-            return self._segment(batch)
-        except (ValueError, TypeError, RuntimeError, MemoryError) as error:
-            if len(batch) == 1:
-                path, cause = batch[0].source.path, str(error).replace("images[0]", "image")
-                return [Outcome(path, f"cannot segment {path}: {cause or 'out of memory'}")]
-        return [result for loaded in batch for result in self._segment_each([loaded])]
+    def _on_every_rank(self, step: Callable[[], str | None]) -> list[str | None]:
+        """Return what a step gives on each rank. If it is refused on any, raise that on all."""
+        if self._ranks is None:
+            return [step()]
+        value = refusal = None
+        with self._ranks.beating():
+            try:
+                value = step()
+            except OSError as error:
+                refusal = f"cannot read {error.filename}: {error.strerror}"
+            except (ValueError, TypeError, RuntimeError) as error:
+                refusal = str(error)
+            values, refusals = zip(*self._ranks.gather([value, refusal]), strict=True)
+        for rank, refusal in enumerate(refusals):
+            if refusal is not None:
+                raise ValueError(refusal + (f" (on rank {rank})" if rank else ""))
+        return list(values)
 
-    def _segment(self, batch: list[_Loaded]) -> list[tuple[_Loaded, Tensor, Tensor | None]]:
-        images = [frame.image.to(self.device) for _, frame in batch]
-        masks = [None if frame.mask is None else frame.mask.to(self.device) for _, frame in batch]
-        masking = {"mask": masks} if any(mask is not None for mask in masks) else {}
-        labels = self._method(images, **self._parameters, **masking)
-        overlays: Sequence[Tensor | None] = [None] * len(batch)
-        if self._overlay:
-            overlays = [picture.cpu() for picture in viz.overlay_boundaries(images, labels, thin=True)]
-        return list(zip(batch, [label_map.cpu() for label_map in labels], overlays, strict=True))
-
-    def _write(self, loaded: _Loaded, labels: Tensor, overlay: Tensor | None) -> Outcome:
-        path = loaded.source.path
-        try:
-            self._output.write(loaded.source, labels, overlay)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            return Outcome(path, f"cannot write the results of {path}: {cause}")
-        return Outcome(path, None, labels.numel(), loaded.frame.notes)
-
-
-def _read(source: Source) -> _Loaded | Outcome:
-    try:
-        return _Loaded(source, read_frame(source.path))
-    except OSError as error:
-        return Outcome(source.path, f"cannot read {source.path}: {error.strerror}")
-    except ValueError as error:
-        return Outcome(source.path, str(error))
-
-
-def _read_ahead(readers: ThreadPoolExecutor, sources: Iterable[Source]) -> Iterator[_Loaded | Outcome]:
-    """Yield the images in order, with only a few of them decoded before their turn."""
-    reads: deque[Future[_Loaded | Outcome]] = deque()
-    for source in sources:
-        reads.append(readers.submit(_read, source))
-        if len(reads) > THREADS:
-            yield reads.popleft().result()
-    while reads:
-        yield reads.popleft().result()
-
-
-def _batches(items: Iterable[_Loaded | Outcome], max_pixels: int) -> Iterator[list[_Loaded] | Outcome]:
-    """Gather images into batches of at most `max_pixels`, or of one image. Failures pass straight through."""
-    batch: list[_Loaded] = []
-    total = 0
-    for item in items:
-        if isinstance(item, Outcome):
-            yield item
-            continue
-        channels, height, width = item.frame.image.shape
-        pixels = height * width * max(channels, 3) // 3
-        if batch and (total + pixels > max_pixels or len(batch) == BATCH_IMAGES):
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += pixels
-    if batch:
-        yield batch
+    def _reports(self) -> Generator[Report, None, None]:
+        sources, count = self._output.sources(), len(self._listing)
+        if self._cluster:
+            with working_in(self._plan.output, self._plan.record):
+                try:
+                    yield from self._cluster.run(sources, count)
+                finally:
+                    self._output.sweep()  # after workers that were killed
+        elif self._ranks:
+            yield from self._ranks.run(Worker(self._plan, self.device), sources, count)
+        else:
+            yield from Worker(self._plan, self.device).run(sources)
+        for folder, error in self._listing.unlisted.items():
+            yield Outcome(folder, f"cannot read {folder}: {error.strerror}")

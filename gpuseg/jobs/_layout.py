@@ -1,21 +1,20 @@
-"""The names in an output folder, and its run.json. docs/files.md specifies both."""
+"""The names in an output folder, and its run.json. docs/formats.md specifies both."""
 
+import hashlib
 import inspect
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpuseg.io._files import writing
-from gpuseg.io._labels import software_of
+from gpuseg.io._files import PART_NAME, PART_PREFIX_LENGTH, writing
 from gpuseg.jobs._methods import DEFAULT_LEVEL
 from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
 
 FORMAT_VERSION = 1
-RECORD_NAME = "run.json"
+RECORD_NAME, FAILURES_NAME = "run.json", "failures.jsonl"
 PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
-MARK = "gpuseg segment "  # starts the header of a result; the path of its image follows, as JSON
-PER_IMAGE = ("mask", "spacing", "features")  # arguments that describe an image, and are not settings of a run
+PER_IMAGE = ("mask", "features")  # arguments that describe an image, and are not settings of a run
+READING = {"orient": True, "volumes": False}  # how files are read; recorded only where it differs from this
 # What a parameter that was left at None stands for, so that spelling out a default is no change of settings
 MEANING_OF_NONE: dict[str, dict[str, object]] = {
     "felzenszwalb": {"connectivity": 8},
@@ -23,16 +22,40 @@ MEANING_OF_NONE: dict[str, dict[str, object]] = {
     "agglomerative": {"connectivity": 4, "n_segments": DEFAULT_SEGMENTS},
     "hierarchy": {"level": DEFAULT_LEVEL},
 }
+CONNECTIVITY_OF_VOLUMES: dict[object, int] = {4: 6, 8: 26}
 
 Record = dict[str, object]
 
 
-def make_record(method: Callable[..., object], parameters: Mapping[str, object]) -> Record:
+def image_of(name: str) -> str | None:
+    """Return cat.jpg for the names that its results have, and None for a name that no result has."""
+    for ending in (OVERLAY, PNG, TIFF):
+        if name.endswith(ending):
+            return name.removesuffix(ending)
+    return None
+
+
+def is_result_name(name: str) -> bool:
+    return name.endswith(OVERLAY) or "." in (image_of(name) or "")
+
+
+def is_part_name(name: str) -> bool:
+    """Tell the temporary name of one of a run's files from any other *.part."""
+    if not (part := name.endswith(".part") and PART_NAME.fullmatch(name)):
+        return False
+    final = part["start"]
+    return len(final) == PART_PREFIX_LENGTH or image_of(final) is not None or final in (RECORD_NAME, FAILURES_NAME)
+
+
+def make_record(method: Callable[..., object], parameters: Mapping[str, object], **reading: bool) -> Record:
     """Return the record, defaults included, as it reads back from JSON, so that the two can be compared."""
     arguments = inspect.signature(method).bind_partial(**parameters)
     arguments.apply_defaults()
     settings = {name: value for name, value in arguments.arguments.items() if name not in PER_IMAGE}
-    record = {"format_version": FORMAT_VERSION, "method": method.__name__, "parameters": settings}
+    if settings.get("spacing") is None:
+        settings.pop("spacing", None)
+    record: Record = {"format_version": FORMAT_VERSION, "method": method.__name__, "parameters": settings}
+    record |= {name: value for name, value in reading.items() if value != READING[name]}
     return json.loads(json.dumps(record, allow_nan=False))
 
 
@@ -50,32 +73,29 @@ def write_record(folder: Path, record: Record) -> None:
         file.write(json.dumps(record, indent=2).encode() + b"\n")
 
 
-def mark_for(result: Path, source: Path) -> str:
-    """Return the header text that ties a result to its image, by a path that survives moving both."""
-    image, folder = source.parent.resolve() / source.name, result.parent.resolve()
-    return MARK + json.dumps(Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix())
+def changes(earlier: Record, record: Record) -> list[str]:
+    """Describe each setting in which two records differ."""
+    old, new = _settings(earlier), _settings(record)
+    return [
+        f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}"
+        for name in (["method"] if old["method"] != new["method"] else old | new)
+        if old.get(name) != new.get(name)
+    ]
 
 
-def source_of(result: Path) -> Path | None:
-    """Return the image that a file is a result of, or None if no run wrote it."""
-    mark = software_of(result)
-    try:
-        return result.parent / json.loads(mark.removeprefix(MARK)) if mark.startswith(MARK) else None
-    except (ValueError, TypeError):
-        return None
+def digest_of(record: Record) -> str:
+    """Return a short text that is the same for records without `changes`."""
+    settings = {name: value for name, value in _settings(record).items() if value is not None}
+    as_floats = json.loads(json.dumps(settings), parse_int=float)  # 300 and 300.0 are one setting
+    return hashlib.sha256(json.dumps(as_floats, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def is_result(path: Path) -> bool:
-    """Tell whether a file is a run's label map or overlay: by its name, and then by its header."""
-    named_so = path.name.endswith(OVERLAY) or (path.suffix in (PNG, TIFF) and "." in path.stem)
-    return named_so and source_of(path) is not None
-
-
-def results_under(folder: Path) -> Iterator[Path]:
-    """Yield the results that a folder's run.json speaks for: all but those under another run.json."""
-    for path in folder.iterdir():
-        if not path.is_dir():
-            if is_result(path):
-                yield path
-        elif not path.is_symlink() and not path.name.startswith(".") and read_record(path) is None:
-            yield from results_under(path)
+def _settings(record: Record) -> Record:
+    reading = {name: record.get(name, default) for name, default in READING.items()}
+    meaning = dict(MEANING_OF_NONE.get(str(record["method"]), {}))
+    if reading["volumes"]:
+        meaning["connectivity"] = CONNECTIVITY_OF_VOLUMES.get(meaning.get("connectivity"))
+    parameters = record.get("parameters")
+    named = parameters if isinstance(parameters, dict) else {}
+    named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
+    return {"format_version": record["format_version"], "method": record["method"], **reading, **named}

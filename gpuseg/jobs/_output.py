@@ -1,125 +1,152 @@
-"""The output folder of a run. It keeps run.json true, and keeps the user's own files safe."""
+"""The output folder as a whole. It keeps run.json true, and knows which images have been begun."""
 
-import json
 import os
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
-from torch import Tensor
-
-from gpuseg.io import write_labels, write_picture
-from gpuseg.io._labels import fits_png
 from gpuseg.jobs import _layout
-from gpuseg.jobs._layout import OVERLAY, PNG, RECORD_NAME, TIFF, Record
-from gpuseg.jobs._sources import Source
+from gpuseg.jobs._failures import read_failures
+from gpuseg.jobs._layout import FAILURES_NAME, OVERLAY, RECORD_NAME, Record
+from gpuseg.jobs._locks import locked
+from gpuseg.jobs._marks import is_result
+from gpuseg.jobs._outcome import RunStopped
+from gpuseg.jobs._sources import HEADERS_BEFORE_WORK, Listing, Source, looks_like_result
+from gpuseg.jobs._walk import walk
 
 
 class OutputFolder:
-    def __init__(self, path: Path, sources: Sequence[Source], overwrite: bool) -> None:
-        self._path, self._sources, self._overwrite = path, sources, overwrite
+    def __init__(self, path: Path, listing: Listing) -> None:
+        self._path, self._listing = path, listing
+        names = {folder for name in listing.folders for folder in (name, *name.parents)} - {Path()}
+        self._subfolders = [path / name for name in sorted(names, key=str)]  # that this run writes into
 
-    def claim(self, record: Record) -> None:
+    def claim(self, record: Record, overwrite: bool) -> None:
         """Write run.json. Results of other settings are refused or, with `overwrite`, deleted first."""
         try:
             if self._path.exists() and not self._path.is_dir():
                 raise ValueError(f"output {self._path} is a file; name a folder")
             self._path.mkdir(parents=True, exist_ok=True)
-            # A subfolder that this run writes into may be the output folder of an earlier one.
-            subfolders = {folder for source in self._sources for folder in source.name.parents[:-1]}
-            nested = [self._path / folder for folder in sorted(subfolders)]
-            folders = [self._path, *filter(_layout.read_record, nested)]
-            for folder in folders:
-                if conflict := _conflict(folder, record):
-                    self._clear(folder, conflict)
-            for folder in folders:
-                _layout.write_record(folder, record)
+            if not os.access(self._path, os.W_OK):
+                raise ValueError(f"cannot write to {self._path}: it is read-only")
+            read_failures(self._path)  # refuses another program's file of that name
+            with ExitStack() as locks:
+                # A subfolder may be the output folder of another run.
+                folders = [self._path, *filter(_layout.read_record, self._subfolders)]
+                alone = [_lock(folder, locks) for folder in _distinct(folders)]
+                conflicts = {folder: why for folder in folders if (why := _conflict(folder, record))}
+                for folder, why in conflicts.items():
+                    _check_may_clear(why, overwrite, all(alone))
+                    _clear(folder)  # the old run.json stays true of whatever a kill leaves
+                for folder in folders:
+                    if folder in conflicts or _layout.read_record(folder) is None:
+                        _layout.write_record(folder, record)
+                self.sweep()
         except OSError as error:
             raise ValueError(f"cannot write to {self._path}: {error.strerror}") from error
 
-    def write(self, source: Source, labels: Tensor, overlay: Tensor | None) -> None:
-        """Write an image's results, and remove those of its earlier ones that these do not replace."""
-        suffix, other_suffix = (PNG, TIFF) if fits_png(labels) else (TIFF, PNG)
-        labels_path, other_path, overlay_path = (
-            self._path / f"{source.name}{ending}" for ending in (suffix, other_suffix, OVERLAY)
-        )
-        stale = [other_path] if other_path.is_file() and not self._is_input(other_path) else []
-        if overlay is None and _layout.is_result(overlay_path):
-            stale.append(overlay_path)
-        for path in [labels_path, *stale] + ([] if overlay is None else [overlay_path]):
-            self._check_replaceable(path, source.path)
+    def sweep(self) -> None:
+        """Delete the files that killed writers left unfinished. A live writer just writes its file again."""
+        for root in (self._path, *filter(Path.is_symlink, self._subfolders)):
+            for path in _files(root, _layout.is_part_name, lambda folder: not folder.is_symlink()):
+                with suppress(OSError):
+                    path.unlink()
 
-        for path in stale:
-            path.unlink()
-        mark = _layout.mark_for(labels_path, source.path)
-        write_labels(labels_path, labels, software=mark)
-        if overlay is not None:
-            write_picture(overlay_path, overlay, software=mark)
+    def sources(self) -> Iterator[Source]:
+        """Yield the listing, with first the images that have no labels, so that a resumed run gets to work at once."""
+        later: dict[tuple[bool, bool], list[tuple[Path, list[str]]]] = {}
+        for name, folder in self._listing.folders.items():
+            not_begun = _without_labels(self._path / name, folder.files)
+            kinds: dict[tuple[bool, bool], list[str]] = {}
+            for file in folder.files:
+                kinds.setdefault((looks_like_result(file), file not in not_begun), []).append(file)
+            del not_begun
+            yield from self._sources_in(name, kinds.pop((False, False), []), begun=False)
+            for kind, files in kinds.items():
+                later.setdefault(kind, []).append((name, files))
+        for (_, begun), folders in sorted(later.items()):
+            for name, files in folders:
+                yield from self._sources_in(name, files, begun)
 
-    def _clear(self, folder: Path, conflict: str) -> None:
-        if not self._overwrite:
-            raise ValueError(
-                f"{conflict}; choose another output folder, or pass --overwrite to replace {RECORD_NAME} "
-                "and delete all of that folder's label files and overlays"
-            )
-        for path in list(_layout.results_under(folder)):
-            if not self._is_input(path):
-                path.unlink()
-
-    def _check_replaceable(self, path: Path, image: Path) -> None:
-        if not path.exists():
-            return
-        if self._is_input(path):
-            raise ValueError(f"its result would replace the input {path}; choose another output folder")
-        if self._overwrite:
-            return
-        if (earlier := _layout.source_of(path)) is None:
-            raise ValueError(f"{path} is in the way, and no run wrote it; move it or pass --overwrite")
-        if earlier.exists() and not earlier.samefile(image):  # if it is gone, the images have been moved
-            raise ValueError(
-                f"{path} belongs to another image, {earlier.resolve()}; "
-                "name both inputs in one run, choose another output folder, or pass --overwrite"
-            )
-
-    def _is_input(self, path: Path) -> bool:
-        return _identity(path) in self._input_identities
-
-    @cached_property
-    def _input_identities(self) -> set[tuple[int, int]]:
-        identities = set()
-        for source in self._sources:
-            with suppress(OSError):  # reading it will report this
-                identities.add(_identity(source.path))
-        return identities
+    def _sources_in(self, name: Path, files: list[str], begun: bool) -> Iterator[Source]:
+        folder = self._listing.folders[name].path
+        return (Source(f"{folder}{os.sep}{file}", f"{name}{os.sep}{file}", begun) for file in files)
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    """Return what all names of one file share, through links and in any letter case."""
-    status = path.stat()
-    return status.st_dev, status.st_ino
+@contextmanager
+def working_in(folder: Path, record: Record) -> Iterator[None]:
+    """Keep other runs from clearing a claimed folder, having checked that none has."""
+    with ExitStack() as lock:
+        with suppress(OSError):
+            lock.enter_context(locked(folder, exclusive=False))
+        if (found := _layout.read_record(folder)) is None:
+            raise RunStopped(f"cannot read {folder / RECORD_NAME}; every worker must see the same folders")
+        if changes := _layout.changes(record, found):
+            raise RunStopped(f"another run has taken {folder} for other settings ({'; '.join(changes)})")
+        yield
+
+
+def _distinct(folders: list[Path]) -> list[Path]:
+    """Leave out second names, whose lock would wait for the first one's."""
+    return list(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+def _lock(folder: Path, locks: ExitStack) -> bool:
+    """Lock a folder for this run alone if no other is using it, and otherwise wait until none is claiming it."""
+    alone = locks.enter_context(locked(folder, exclusive=True, wait=False))
+    if not alone:
+        locks.enter_context(locked(folder, exclusive=False))
+    return alone
 
 
 def _conflict(folder: Path, record: Record) -> str | None:
     """Say why `record` would not describe what a folder already holds."""
     if (earlier := _layout.read_record(folder)) is not None:
-        old, new = _settings(earlier), _settings(record)
-        changes = [
-            f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}"
-            for name in (["method"] if old["method"] != new["method"] else old | new)
-            if old.get(name) != new.get(name)
-        ]
+        changes = _layout.changes(earlier, record)
         return f"{folder} holds results of other settings ({'; '.join(changes)})" if changes else None
     if os.path.lexists(folder / RECORD_NAME):
         return f"{folder / RECORD_NAME} is damaged, or belongs to another program"
-    if result := next(_layout.results_under(folder), None):
-        return f"{folder} holds results of unknown settings, such as {result}"
+    for keep in (looks_like_result, _layout.is_result_name):
+        for path in filter(is_result, islice(_files(folder, keep, _is_covered), HEADERS_BEFORE_WORK)):
+            return f"{folder} holds results of unknown settings, such as {path}"
     return None
 
 
-def _settings(record: Record) -> Record:
-    parameters = record.get("parameters")
-    named = parameters if isinstance(parameters, dict) else {}
-    meaning = _layout.MEANING_OF_NONE.get(str(record["method"]), {})
-    named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
-    return {"format_version": record["format_version"], "method": record["method"], **named}
+def _check_may_clear(conflict: str, overwrite: bool, alone: bool) -> None:
+    if not overwrite:
+        raise ValueError(
+            f"{conflict}; choose another output folder, or pass --overwrite to replace {RECORD_NAME} "
+            "and delete all of that folder's label files and overlays"
+        )
+    if not alone:
+        raise ValueError(f"{conflict}, and another run is writing there; stop it, or choose another output folder")
+
+
+def _clear(folder: Path) -> None:
+    for path in filter(is_result, _files(folder, _layout.is_result_name, _is_covered, strict=True)):
+        path.unlink(missing_ok=True)
+    if read_failures(folder):
+        (folder / FAILURES_NAME).unlink()
+
+
+def _is_covered(subfolder: Path) -> bool:
+    """Tell whether the run.json above speaks for a subfolder."""
+    return not subfolder.is_symlink() and _layout.read_record(subfolder) is None
+
+
+def _files(
+    root: Path, keep: Callable[[str], bool], enter: Callable[[Path], bool], *, strict: bool = False
+) -> Iterator[Path]:
+    def on_error(folder: Path, error: OSError) -> None:
+        if strict and folder.name != "lost+found":
+            raise error
+
+    return (folder.path / name for folder in walk(root, keep, on_error, enter) for name in folder.files)
+
+
+def _without_labels(folder: Path, images: list[str]) -> set[str]:
+    missing = set(images)
+    with suppress(OSError), os.scandir(folder) as entries:
+        missing.difference_update(_layout.image_of(one.name) for one in entries if not one.name.endswith(OVERLAY))
+    return missing

@@ -2,14 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuseg.io._annotations import MAT
 from gpuseg.io._files import FilePath
-from gpuseg.jobs._layout import is_result, source_of
-from gpuseg.jobs._sources import IMAGE_SUFFIXES
+from gpuseg.jobs._marks import is_result, source_of
+from gpuseg.jobs._sources import SOURCE_SUFFIXES
+from gpuseg.jobs._walk import suffix_of, walk
 
 LABEL_SUFFIXES = (".png", ".tif", ".tiff")
 TRUTH_SUFFIXES = (MAT, *LABEL_SUFFIXES)
@@ -46,7 +46,14 @@ class Pairing:
 
     def _list(self, root: Path, suffixes: tuple[str, ...], other_root: Path) -> list[Path]:
         unlisted: list[OSError] = []
-        files = [path for path in _visible_files(root, other_root, unlisted) if path.suffix.lower() in suffixes]
+        other = os.path.realpath(other_root)
+        folders = walk(
+            root,
+            keep=lambda name: suffix_of(name) in suffixes,
+            on_error=lambda _, error: unlisted.append(error),
+            enter=lambda folder: os.path.realpath(folder) != other,
+        )
+        files = [folder.path / name for folder in folders for name in folder.files]
         if not files:
             raise unlisted[0] if unlisted else ValueError(f"no {_either(suffixes)} files in {root}")
         self.errors += [f"cannot read {error.filename}: {error.strerror}" for error in unlisted]
@@ -72,7 +79,7 @@ class Pairing:
 
     def _match_whole_names(self, labels: list[Path], truths: list[Path]) -> tuple[list[Path], list[Path]]:
         """Pair cat.jpg.png with cat.jpg.mat, and cat.bmp.png with cat.bmp.mat. Return the files that remain."""
-        for stem in sorted({path.stem for path in labels if Path(path.stem).suffix.lower() in IMAGE_SUFFIXES}):
+        for stem in sorted({path.stem for path in labels if Path(path.stem).suffix.lower() in SOURCE_SUFFIXES}):
             ours, theirs = ([path for path in paths if path.stem == stem] for paths in (labels, truths))
             if len(ours) == len(theirs) == 1:
                 self._add(ours[0], theirs[0])
@@ -98,7 +105,7 @@ def _either(suffixes: tuple[str, ...]) -> str:
 def _image_name(path: Path) -> Path:
     """Return a/cat for both a/cat.mat and a/cat.jpg.png."""
     name = path.with_name(path.stem)
-    return name.with_name(name.stem) if name.suffix.lower() in IMAGE_SUFFIXES else name
+    return name.with_name(name.stem) if name.suffix.lower() in SOURCE_SUFFIXES else name
 
 
 def _share_out(labels: list[Path], truths: list[Path]) -> tuple[list[Path], list[Path]]:
@@ -114,15 +121,3 @@ def _without_photographs(files: list[Path]) -> list[Path]:
     """Leave out the images that results among `files` were made from: a run may write beside its inputs."""
     sources = {os.path.realpath(source) for source in map(source_of, files) if source}
     return [path for path in files if os.path.realpath(path) not in sources]
-
-
-def _visible_files(root: Path, other_root: Path, unlisted: list[OSError]) -> Iterator[Path]:
-    """Yield the files under `root` but not under `other_root`, following every link that makes no loop."""
-    for top, folders, names in os.walk(root, onerror=unlisted.append, followlinks=True):
-        folder = Path(top)
-        ancestors = [folder, *(root / parent for parent in folder.relative_to(root).parents)]
-        closed = {os.path.realpath(path) for path in (other_root, *ancestors)}
-        folders[:] = [
-            name for name in sorted(folders) if name[0] != "." and os.path.realpath(folder / name) not in closed
-        ]
-        yield from (folder / name for name in sorted(names) if name[0] != ".")

@@ -2,54 +2,85 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuseg.io._files import FilePath
-from gpuseg.jobs._layout import RECORD_NAME, is_result
+from gpuseg.io._files import IMAGE_SUFFIXES, FilePath
+from gpuseg.jobs._foreground_output import MASK_NAME, MASKS
+from gpuseg.jobs._layout import FAILURES_NAME, RECORD_NAME, image_of
+from gpuseg.jobs._marks import is_own
+from gpuseg.jobs._walk import Folder, suffix_of, walk
 
-READABLE_SUFFIXES = ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
-# Images all the same, so they are reported as unreadable rather than passed over.
-OTHER_IMAGE_SUFFIXES = ".heic .heif .jp2 .jxl"
-IMAGE_SUFFIXES = frozenset(f"{READABLE_SUFFIXES} {OTHER_IMAGE_SUFFIXES}".split())
+SOURCE_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
+HEADERS_BEFORE_WORK = 2000  # opened to tell results from images; any others are told apart when their turn comes
 
 
 class Source(NamedTuple):
-    path: Path  # as the user would write it
-    name: Path  # relative to the deepest folder that holds all inputs
+    path: str  # as the user would write it
+    name: str  # relative to the deepest folder that holds all inputs
+    begun: bool = False  # a file stood under its labels' name when the run started
 
 
-@dataclass
 class Listing:
-    sources: list[Source] = field(default_factory=list)
-    unlisted: list[tuple[Path, OSError]] = field(default_factory=list)  # folders that could not be opened
+    """The files named and the images under the folders named, once each."""
+
+    def __init__(self, inputs: Sequence[FilePath]) -> None:
+        self.folders: dict[Path, Folder] = {}  # by their names in the output folder
+        self.unlisted: dict[Path, OSError] = {}  # folders that could not be opened
+        self._headers_left = HEADERS_BEFORE_WORK
+        paths = _existing(inputs)
+        root = os.path.commonpath([_absolute(path if path.is_dir() else path.parent) for path in paths])
+        for given in paths:
+            name = _absolute(given).relative_to(root)
+            if given.is_dir():
+                for folder in walk(given, _is_image_name, self.unlisted.__setitem__):
+                    self._add(name / folder.path.relative_to(given), folder)
+            elif given.name not in (RECORD_NAME, FAILURES_NAME):
+                self._add(name.parent, Folder(given.parent, [given.name]))
+        if len(paths) > 1:
+            for folder in self.folders.values():
+                folder.files[:] = dict.fromkeys(folder.files)
+        if not self.folders:
+            for error in self.unlisted.values():
+                raise error
+            raise ValueError(
+                f"no images in {', '.join(map(str, paths))}; hidden files and gpuseg's own results do not count"
+            )
+
+    def __len__(self) -> int:
+        return sum(len(folder.files) for folder in self.folders.values())
+
+    def paths(self) -> Iterator[Path]:
+        return (folder.path / file for folder in self.folders.values() for file in folder.files)
+
+    def _add(self, name: Path, folder: Folder) -> None:
+        if files := [file for file in folder.files if not self._is_known_result(folder.path, file)]:
+            self.folders.setdefault(name, Folder(folder.path, [])).files.extend(files)
+
+    def _is_known_result(self, folder: Path, file: str) -> bool:
+        if not self._headers_left or not (looks_like_result(file) or (folder.name == MASKS and MASK_NAME.match(file))):
+            return False
+        self._headers_left -= 1
+        return is_own(folder / file)
 
 
-def find_sources(inputs: Sequence[FilePath]) -> Listing:
-    """List the files named and the images under the folders named, once each, without earlier results."""
+def looks_like_result(name: str) -> bool:
+    """Tell names such as cat.jpg.png, which few images have, from those such as frame.0001.png."""
+    return _is_image_name(image_of(name) or "")
+
+
+def _is_image_name(name: str) -> bool:
+    return suffix_of(name) in SOURCE_SUFFIXES
+
+
+def _existing(inputs: Sequence[FilePath]) -> list[Path]:
     if not inputs or "" in inputs:
         raise ValueError("an input is empty; name an image file or a folder")
     paths = [Path(path) for path in inputs]
     for path in paths:
         if not path.exists():
             raise ValueError(f"input {path} does not exist")
-    root = os.path.commonpath([_absolute(path if path.is_dir() else path.parent) for path in paths])
-
-    listing, found = Listing(), {}
-    for given in paths:
-        name = _absolute(given).relative_to(root)
-        for path in _walk(given, listing) if given.is_dir() else [given]:
-            if path.name != RECORD_NAME and not is_result(path):
-                found[name / path.relative_to(given)] = path
-    listing.sources = [Source(path, name) for name, path in found.items()]
-    if not found:
-        if listing.unlisted:
-            raise listing.unlisted[0][1]
-        raise ValueError(
-            f"no images in {', '.join(map(str, paths))}; hidden files and gpuseg's own results do not count"
-        )
-    return listing
+    return paths
 
 
 def _absolute(path: Path) -> Path:
@@ -57,28 +88,3 @@ def _absolute(path: Path) -> Path:
     if path.name == "..":
         return path.resolve()
     return _absolute(path.parent) / path.name if ".." in path.parts else path.absolute()
-
-
-def _walk(folder: Path, listing: Listing, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yield the images under a folder in sorted order, following every link that makes no loop."""
-    if (real := folder.resolve()) in ancestors:
-        return
-    try:
-        entries = sorted((entry.name, _is_folder(entry)) for entry in os.scandir(folder))
-    except OSError as error:
-        listing.unlisted.append((folder, error))
-        return
-    for name, is_folder in entries:
-        if name.startswith("."):
-            continue
-        if is_folder:
-            yield from _walk(folder / name, listing, ancestors | {real})
-        elif (path := folder / name).suffix.lower() in IMAGE_SUFFIXES:
-            yield path
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link that leads nowhere; reading it will say so
-        return False

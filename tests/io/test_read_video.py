@@ -13,8 +13,6 @@ import torch
 from PIL import Image
 
 from gpuseg import io
-from gpuseg.io._video_folder import FRAME_SUFFIXES
-from gpuseg.jobs._sources import IMAGE_SUFFIXES
 from tests.samples import seeded
 from tests.video_files import passing_square, write_video
 
@@ -309,7 +307,6 @@ def test_a_folder_is_read_in_natural_order_without_what_is_no_frame():
     Path("in/notes.txt").touch()
     frames, times = read("in", frame_rate=10)
     assert frames.equal(FRAMES[:4]) and times == [0, 0.1, 0.2, 0.3]
-    assert set(FRAME_SUFFIXES.split()) == IMAGE_SUFFIXES
 
 
 def test_a_grey_file_among_colour_frames_is_colour():

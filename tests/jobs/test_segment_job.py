@@ -9,33 +9,11 @@ import torch
 from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.jobs import SegmentJob, _job, _layout
+from gpuseg.jobs import SegmentJob, _marks, _worker
+from tests.jobs.folders import files, run, save
 
 SAMPLE = Path(__file__).parent / "format_1"
 EVERY_PIXEL_ALONE = {"k": 0.001, "sigma": 0, "min_size": 1}
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def save(name, size=(12, 16)):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)).save(name)
-    return Path(name).read_bytes()
-
-
-def run(inputs, output="out", parameters=None, **options):
-    """Return the errors of a run."""
-    job = SegmentJob(inputs, output, segment.felzenszwalb, parameters or {"k": 300}, **options)
-    outcomes = list(job)
-    assert len(outcomes) == len(job)
-    return [outcome.error for outcome in outcomes if outcome.error]
-
-
-def files(folder):
-    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_folders_are_searched_and_labels_equal_the_functions(device):
@@ -73,7 +51,7 @@ def test_links_are_followed_but_not_round_a_loop():
     Path("in/loop").symlink_to(".")
     Path("in/broken.png").symlink_to("absent.png")
     assert run(["in"]) == ["cannot read in/broken.png: No such file or directory"]
-    assert files("out") == {"run.json", "a.png.png", "linked/b.png.png"}
+    assert files("out") == {"run.json", "failures.jsonl", "a.png.png", "linked/b.png.png"}
 
 
 def test_a_folder_that_cannot_be_opened_is_a_failure(monkeypatch):
@@ -96,7 +74,7 @@ def test_bad_images_fail_alone():
     assert "in/cut.jpg" in cut and "truncated" in cut
     assert "in/nan.tif" in nan and "NaN" in nan
     assert "in/signed.tif" in signed and "int16" in signed
-    assert files("out") == {"run.json", "a.png.png", "z.png.png"}
+    assert files("out") == {"run.json", "failures.jsonl", "a.png.png", "z.png.png"}
 
 
 def test_transparent_pixels_are_masked():
@@ -117,7 +95,7 @@ def test_batches_are_bounded_in_pixels(monkeypatch):
     batches = []
     for number, side in enumerate([10, 10, 10, 30, 10]):
         save(f"in/{number}.png", (side, side))
-    monkeypatch.setattr(_job, "BATCH_PIXELS", 250)
+    monkeypatch.setattr(_worker, "BATCH_PIXELS", 250)
     assert len(list(SegmentJob(["in"], "out", felzenszwalb, {}, device="cpu"))) == 5
     assert batches == [[100, 100], [100], [900], [100]]
 
@@ -223,7 +201,7 @@ def test_results_of_unknown_settings_are_refused(record):
 def test_the_stored_sample_of_format_1_opens():
     record = json.loads((SAMPLE / "run.json").read_text())
     assert (record["format_version"], record["method"]) == (1, "felzenszwalb")
-    assert _layout.source_of(SAMPLE / "halves.png.png") == SAMPLE / "../in/halves.png"
+    assert _marks.source_of(SAMPLE / "halves.png.png") == SAMPLE / "../in/halves.png"
     assert io.read_labels(SAMPLE / "halves.png.png").tolist() == [[0, 0, -1, 1, 1]] * 4
     assert io.read_image(SAMPLE / "halves.png.overlay.jpg").shape == (3, 4, 5)
     assert io.read_labels(SAMPLE / "volume.tif").tolist() == [[[[0, -1, 70000]], [[1, 2, 3]]]]
@@ -262,6 +240,9 @@ def test_the_labels_of_another_image_of_the_same_name_are_kept():
 def test_new_labels_leave_no_old_overlay():
     save("in/a.png")
     assert run(["in"], overlay=True) == run(["in"]) == []
+    assert files("out") == {"run.json", "a.png.png", "a.png.overlay.jpg"}
+    save("in/a.png", (9, 9))
+    assert run(["in"]) == []
     assert files("out") == {"run.json", "a.png.png"}
 
 

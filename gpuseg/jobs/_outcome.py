@@ -1,0 +1,30 @@
+"""What becomes of an image, and of a run that cannot go on."""
+
+import errno
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Outcome(NamedTuple):
+    """What became of one image."""
+
+    path: Path
+    error: str | None = None  # names the file and the cause; None when its results are there
+    pixels: int = 0
+    notes: tuple[str, ...] = ()  # what the file holds that was left out
+    skipped: bool = False  # its results were there already
+
+
+Report = Outcome | None  # None for a listed file that turned out to be one of gpuseg's own results
+
+
+class RunStopped(RuntimeError):
+    """The run cannot go on, as when the disk is full. Its results so far are whole, and it can be resumed."""
+
+
+def stop_if_full(error: Exception, folder: Path) -> None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        what = "disk is full" if error.errno == errno.ENOSPC else "disk quota is used up"
+        raise RunStopped(
+            f"cannot write to {folder}: the {what} ({error.strerror}); free some space, and run again to resume"
+        ) from error
