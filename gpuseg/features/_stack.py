@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
+from gpuseg._core.inputs import check_tensor
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import each, image_axes
 from gpuseg.features import _color, _filters, _lucas_kanade
 from gpuseg.features._maps import FeatureMap
 from gpuseg.features._motion import motion_feature
@@ -24,6 +27,26 @@ class Feature(NamedTuple):
     channels: int  # 0 for as many as the images have
 
 
+def _stacks_of_images(images: Any, features: Any, **_: Any) -> list[Tensor]:
+    """Return empty tensors like the results of `stack`; see `_core.shapes`."""
+
+    def channels(name: str, feature: Any, image: Tensor) -> int:
+        dims = image.ndim - 2
+        if isinstance(feature, str):
+            named = _named_features([1.0] * dims)
+            check_choice(name, feature, [*named, "motion"])
+            return dims if feature == "motion" else named[feature].channels or image.shape[1]
+        values = check_tensor(name, feature[0] if isinstance(feature, list | tuple) else feature)
+        return values.shape[-1 - dims] if values.ndim > dims else 1
+
+    chosen = each("features", _listed(features))
+    return [
+        one.new_empty(*batch, sum(channels(*feature, one) for feature in chosen), *size, dtype=torch.float32)
+        for one, batch, size in image_axes(images)
+    ]
+
+
+@compilable(_stacks_of_images)
 @full_precision
 def stack(
     images: Tensors,
@@ -109,12 +132,17 @@ def _named_features(spacing: Sequence[float]) -> dict[str, Feature]:
     }
 
 
-def _check_features(
-    features: object, images: Tensors, spacing: Sequence[float], next_images: Tensors | None, flow: Tensors | None
-) -> list[Feature]:
+def _listed(features: object) -> Sequence:
     features = [features] if isinstance(features, str | Tensor) else features
     if not isinstance(features, list | tuple):
         raise TypeError(f"features must be a tuple or list of names and tensors, got {type(features).__name__}")
+    return features
+
+
+def _check_features(
+    features: object, images: Tensors, spacing: Sequence[float], next_images: Tensors | None, flow: Tensors | None
+) -> list[Feature]:
+    features = _listed(features)
     named = _named_features(spacing)
     names = [*named, "motion"]
     if not features:

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.compiling import compilable
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._exact_passes import exact_passes
 from gpuseg.graph._inputs import MAX_NODES, check_edges, check_k, check_weights, without_loops
 from gpuseg.graph._keyed import EdgeList, Grid
@@ -14,6 +16,7 @@ from gpuseg.graph._safe_pass import safe_pass
 from gpuseg.ops import keys
 
 
+@compilable(labels_of_nodes)
 @full_precision
 def felzenszwalb(
     edge_index: Tensor, weights: Tensor, num_nodes: int, k: float | Tensor = 300, min_size: int = 1

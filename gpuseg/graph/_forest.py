@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.compiling import compilable
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._inputs import check_edges, check_weights, without_loops
 from gpuseg.graph._rounds import components, run_rounds
 from gpuseg.ops import keys
 
 
+@compilable(labels_of_nodes)
 @full_precision
 def connected_components(edge_index: Tensor, num_nodes: int) -> Tensor:
     """Label the connected components of a graph with (2, E) undirected edges.

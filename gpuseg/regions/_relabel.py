@@ -5,11 +5,13 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED, renumber
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_labels
 from gpuseg.graph import _min_size
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
@@ -21,6 +23,7 @@ from gpuseg.regions._pool import pool_rows
 from gpuseg.regions._rows import areas, slots_of
 
 
+@compilable(labels_of_labels)
 @full_precision
 def relabel(labels: Tensors) -> Tensor | list[Tensor]:
     """Number the regions of each (H, W), (B, H, W) or (B, D, H, W) map from 0, in raster order of first pixel.
@@ -48,6 +51,7 @@ def _first_slots(labels: Tensor, width: int) -> Tensor:
     return torch.arange(len(labels), device=labels.device)[:, None] * (width + 1)
 
 
+@compilable(labels_of_labels)
 @full_precision
 def connected_components(labels: Tensors, *, connectivity: int | None = None) -> Tensor | list[Tensor]:
     """Give each connected part of a region its own label.
@@ -64,6 +68,7 @@ def connected_components(labels: Tensors, *, connectivity: int | None = None) ->
     return batch.map(lambda chunk: connected_parts(chunk.labels, neighbours), bytes_per_pixel=96)
 
 
+@compilable(labels_of_labels)
 @full_precision
 def merge_small(
     labels: Tensors, min_size: int, images: Tensors | None = None, *, connectivity: int | None = None

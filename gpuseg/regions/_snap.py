@@ -8,6 +8,7 @@ from torch import Tensor
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.precision import full_precision
 from gpuseg.ops.resize import resize as resize_linearly
@@ -15,8 +16,10 @@ from gpuseg.regions._maps import Maps
 from gpuseg.regions._pool import paint_rows, pool_rows
 from gpuseg.regions._resize import resize_by_majority, resize_bytes
 from gpuseg.regions._rows import Rows, find_rows, slots_of
+from gpuseg.regions._shapes import snapped_maps
 
 
+@compilable(snapped_maps)
 @full_precision
 def snap(prediction: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
     """Bring a prediction to the size of the labels, and make it constant within each region.

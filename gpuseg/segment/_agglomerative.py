@@ -9,8 +9,10 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import BETWEEN_MEANS, graph_merges
 from gpuseg.graph._pixels import OFFSETS, Metric, Weighting
@@ -21,6 +23,7 @@ Linkage = Literal["ward", "centroid", "single", "complete", "average", "pair_ave
 DEFAULT_SEGMENTS = 32
 
 
+@compilable(labels_of_images)
 @full_precision
 def agglomerative(
     images: Tensors,

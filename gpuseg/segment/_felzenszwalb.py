@@ -8,13 +8,16 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._felzenszwalb import merge
 from gpuseg.graph._inputs import check_k
 from gpuseg.graph._pixels import Metric, Weighting
 
 
+@compilable(labels_of_images)
 @full_precision
 def felzenszwalb(
     images: Tensors,

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive, check_spacing
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._inputs import MAX_EDGES
 from gpuseg.graph._pixels import OFFSETS
 from gpuseg.ops.joint_cells import Lattice
@@ -23,6 +25,7 @@ LARGEST_WINDOW = 2**17  # pixels in the box around a window
 LARGEST_NORM = 2**25  # of a colour, in units: float64 then holds every squared distance exactly
 
 
+@compilable(labels_of_images)
 @full_precision
 def mean_shift(
     images: Tensors,

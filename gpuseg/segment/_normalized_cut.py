@@ -7,10 +7,12 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import renumber
 from gpuseg._core.parameters import check_flag, check_integer
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._linkage import graph_merges
 from gpuseg.cluster._spectral import group_rows, items_at_once, jittered
 from gpuseg.segment._cut_graphs import Superpixels, color_embedding, patch_embedding
@@ -21,6 +23,7 @@ SUPERPIXELS, SUPERPIXELS_FOR_FEATURES, SUPERPIXELS_PER_SEGMENT = 400, 1000, 4
 N_INIT = 4
 
 
+@compilable(labels_of_images)
 @full_precision
 def normalized_cut(
     images: Tensors,

@@ -10,17 +10,20 @@ from torch import Tensor
 from gpuseg import cluster
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.features._moments import mean_of, shares_of, variances_of
 from gpuseg.regions._parts import connected_parts
 
 LEAST_SPREAD = 0.05  # 50 times the narrowest Gaussian that a mixture can hold
 
 
+@compilable(labels_of_images)
 @full_precision
 def kmeans(
     images: Tensors,
@@ -53,6 +56,7 @@ def kmeans(
     return _cluster_pixels(images, mask, partial(cluster.kmeans, n_clusters=n_clusters, **options), connected)
 
 
+@compilable(labels_of_images)
 @full_precision
 def gaussian_mixture(
     images: Tensors,

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import MAX_PIXELS, Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.precision import full_precision
+from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._keyed import Grid
 from gpuseg.graph._pixels import OFFSETS
 from gpuseg.graph._ward import merge_down_to
@@ -21,6 +23,7 @@ COMPACTNESS = 4.0
 JITTER = 0.005  # of white; less below the default compactness, or it would drown the faint edges that are asked for
 
 
+@compilable(labels_of_images)
 @full_precision
 def superpixels(
     images: Tensors,
