@@ -1,5 +1,6 @@
 """Counts of what predicts GPU time, which can be taken on any device."""
 
+import math
 import weakref
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ WAITS = {
     *("bincount", "_unique2", "unique_dim", "unique_consecutive", "repeat_interleave"),
 }
 INDEXING = {"index", "index_put", "index_put_"}  # these wait if an index is a mask
+GATHERS = {"index", "index_select", "gather", "take", "embedding", "grid_sampler_2d"}  # touch part of their table
+SCATTERS = {"scatter_", "scatter_add_", "scatter_reduce_", "index_add_", "index_put_", "index_copy_", "index_fill_"}
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty"}
 
 
@@ -28,6 +31,29 @@ class Counts:
     kernels: int = 0  # Triton kernels alone
     waits: int = 0
     peak_bytes: int = 0  # of tensors made inside, without the scratch memory within an operation
+    moved_bytes: int = 0  # that launches read and write, as if each touched its operands once
+
+
+def size_of(tensor):
+    """Return a tensor's bytes, counting a broadcast axis once."""
+    lengths = (length for length, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride or not length)
+    return math.prod(lengths) * tensor.element_size()
+
+
+def moved_bytes(name, operands, results):
+    """Estimate an operation's traffic. `operands` leaves out any `out=`."""
+    read, written = [size_of(tensor) for tensor in operands], sum(map(size_of, results))
+    if name in GATHERS:
+        read[0] = min(read[0], written)
+    elif name in SCATTERS:
+        read[0] = written = min(written, sum(read[1:]))
+    elif name in ("copy_", "fill_", "zero_") or name.startswith("new_") or name.endswith("_like"):
+        read[0] = 0
+    return sum(read) + written
+
+
+def tensors_in(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 class Counter(TorchDispatchMode):
@@ -57,15 +83,17 @@ class Counter(TorchDispatchMode):
         if self.paused:
             return result
         name = func.__name__.split(".")[0]
-        inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        inputs = tensors_in((args, kwargs))
         self.counts.operations += 1
-        self.counts.launches += not (func.is_view or name in ALLOCATIONS)
+        if not (func.is_view or name in ALLOCATIONS or name == "_unsafe_view"):
+            self.counts.launches += 1
+            self.counts.moved_bytes += moved_bytes(name, tensors_in(args), tensors_in(result))
         by_mask = name in INDEXING and any(index is not None and index.dtype == torch.bool for index in args[1])
         self.counts.waits += name in WAITS or by_mask
 
         known = {tensor.untyped_storage().data_ptr() for tensor in inputs}
-        for output in tree_leaves(result):
-            if isinstance(output, torch.Tensor) and (storage := output.untyped_storage()).data_ptr() not in known:
+        for output in tensors_in(result):
+            if (storage := output.untyped_storage()).data_ptr() not in known:
                 self._add_bytes(storage.nbytes())
                 weakref.finalize(storage, self._add_bytes, -storage.nbytes())
         return result
@@ -88,7 +116,13 @@ def counting_kernels(counter):
         counter.counts.launches += 1
         counter.paused = True
         try:
-            return run(*arguments, **keywords)
+            operands = tensors_in(arguments)
+            before = [tensor.clone() for tensor in operands]
+            result = run(*arguments, **keywords)
+            # An operand that changed is taken to be both read and written.
+            changed = [new for old, new in zip(before, operands, strict=True) if not new.equal(old)]
+            counter.counts.moved_bytes += sum(map(size_of, operands + changed))
+            return result
         finally:
             counter.paused = False
 

@@ -20,5 +20,10 @@ NAMES = [
     "metrics",
     "sift",
     "matching",
+    "background",
+    "shots",
+    "motion",
+    "min_cut",
+    "grabcut",
 ]
 STAGES = {name: import_module(f"benchmarks.{name}") for name in NAMES}

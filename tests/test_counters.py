@@ -11,3 +11,14 @@ def test_counts_by_hand():
         del doubled
         values.view(10, 10).sum().item()
     assert counter.counts == Counts(operations=6, launches=5, waits=3, peak_bytes=504)
+
+
+def test_bytes_moved():
+    table, index = torch.zeros(1000), torch.arange(10)
+
+    def moved(function):
+        return count(function, torch.device("cpu")).moved_bytes
+
+    assert moved(lambda: table + table[:1].expand(1000)) == 4000 + 4 + 4000
+    assert moved(lambda: table.view(10, 100)) == 0
+    assert moved(lambda: table.index_select(0, index)) == 40 + 80 + 40

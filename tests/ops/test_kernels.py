@@ -14,38 +14,25 @@ import torch
 from torch.utils._pytree import tree_map
 
 import gpuseg
-from gpuseg import graph, ops, segment
+from gpuseg import ops, segment
 from gpuseg.ops import backend
 from tests.contracts.harness import RequireDevice, tensors_of
-from tests.samples import masks, random_graph, scenes, seeded
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")  # in idle lanes
 
 TWINS = [import_module(f"gpuseg.ops.{path.stem}") for path in Path(ops.__file__).parent.glob("*_kernels.py")]
+WORKLOADS = [
+    import_module(f"tests.ops.workloads.{path.stem}") for path in sorted(Path(__file__).parent.glob("workloads/*.py"))
+]
 POINTERS = {torch.bool: "*i1", torch.int32: "*i32", torch.int64: "*i64", torch.float32: "*fp32"}
 
 
 def run_workloads(device):
-    """Calls that between them reach every kernel, at sizes that fill no block evenly."""
-    photo = scenes(2, 3, 23, 29).to(device)
-    bands, volume = scenes(1, 19, 9, 13).to(device), scenes(1, 1, 4, 7, 9).to(device)
-    edge_index, weights, nodes = random_graph(seed=3, max_nodes=300)
-    edge_index, weights = edge_index.to(device), weights.to(device)
-    tiny = torch.rand(1, 6, 7, generator=seeded(0)).to(device) * 1e-23  # its squares are subnormal
-    mask, ramp = masks(1, 4, 7, 9).to(device), torch.arange(700, device=device)
+    """Calls that between them reach every kernel. Each file of `workloads/` lists those of one stage."""
+    calls = [call for stage in WORKLOADS for call in stage.calls(torch.device(device))]
     with RequireDevice():
-        return [
-            segment.felzenszwalb(photo, k=30, min_size=6),
-            segment.felzenszwalb([photo[0, :, :9, :17], photo[1, :, :14, :2]], [5, 50], 2.0, 2, connectivity=4),
-            segment.felzenszwalb(bands, k=0.5, min_size=1, metric="cosine"),
-            segment.felzenszwalb(volume, 9, 0, 3, mask=mask),
-            segment.felzenszwalb(photo[:1, :1, :1, :1]),
-            graph.from_pixels(tiny),
-            graph.felzenszwalb(edge_index, weights, nodes, k=3, min_size=4),
-            graph.spanning_forest(edge_index, weights, nodes),
-            graph.connected_components(torch.stack([ramp, ramp + 1]), 703),
-        ]
+        return [call() for call in calls]
 
 
 def checked_against_torch(twin, operation, calls):
