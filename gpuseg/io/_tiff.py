@@ -31,8 +31,7 @@ def decode(file: BinaryIO) -> Raster:
         if not has_device_colors(page):
             return _decode_with_pillow(file, orientation)
 
-        parts = (split_page(check_whole(series[index]).asarray(), page) for index in band_pages)
-        colors, alphas = zip(*parts, strict=True)
+        colors, alphas = zip(*(decode_page(series, index) for index in band_pages), strict=True)
         more_frames = (
             series.size > page.size * len(band_pages)
             or page.imagedepth > 1
@@ -96,13 +95,26 @@ def _band_pages(series: TiffPageSeries) -> range:
     if series.axes == "QYX" and series.shape[2] < min(series.shape[:2]):  # a bare array, maybe (H, W, bands)
         raise ValueError(
             f"it holds an array of shape {series.shape} and does not say which axis, if any, is the bands; "
-            'save it with photometric="minisblack" and planarconfig="contig" if they are the last'
+            'read it as a volume or, if they are the last, save it with photometric="minisblack", planarconfig="contig"'
         )
     return axis_pages(series, "C")
 
 
-def split_page(stored: np.ndarray, layout: TiffPage) -> tuple[np.ndarray, np.ndarray | None]:
+def _stored_samples(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.ndarray, TiffPage]:
+    if isinstance(pages, TiffPageSeries) and pages.is_truncated:  # ImageJ past 4 GB: one header, then all pages
+        layout, tiff = pages.keyframe, pages.keyframe.parent
+        start = layout.dataoffsets[0] + index * layout.nbytes
+        if start + layout.nbytes > tiff.filehandle.size:
+            raise ValueError("the file is truncated")
+        return tiff.filehandle.read_array(tiff.byteorder + pages.dtype.char, layout.size, start), layout
+    page = check_whole(pages[index])
+    assert page.keyframe is not None
+    return page.asarray(), page.keyframe
+
+
+def decode_page(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Return a page's (D, H, W, C) colours and (D, H, W) alpha. Few files have pages with a depth above 1."""
+    stored, layout = _stored_samples(pages, index)
     planes = stored.reshape(layout.shaped)  # (planar C, D, H, W, interleaved C)
     samples = np.moveaxis(planes, 0, 3).reshape(*layout.shaped[1:4], -1)
     bits = layout.bitspersample

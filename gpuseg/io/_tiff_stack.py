@@ -1,14 +1,13 @@
 """Decodes the pages of a TIFF as the slices of a volume."""
 
-import struct
 from typing import BinaryIO
 
 import numpy as np
 import tifffile
-from tifffile import TiffFrame, TiffPage, TiffPageSeries
+from tifffile import TiffPage, TiffPageSeries
 
 from gpuseg.io._raster import Raster, check_samples
-from gpuseg.io._tiff import axis_pages, check_whole, first_series, has_device_colors, is_picture, outer_axes, split_page
+from gpuseg.io._tiff import axis_pages, decode_page, first_series, has_device_colors, is_picture, outer_axes
 
 
 def decode(file: BinaryIO) -> Raster:
@@ -37,9 +36,10 @@ def decode(file: BinaryIO) -> Raster:
 
 def _check_no_page_is_lost(tiff: tifffile.TiffFile, series: TiffPageSeries) -> None:
     """Refuse a file that ends early, of which tifffile would return the pages that are left."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    link = tiff.filehandle.read(tiff.tiff.offsetsize)
-    ends_properly = link == struct.pack(tiff.tiff.offsetformat, 0)
+    ends_properly = True
+    if last_link := tiff.pages.next_page_offset:
+        tiff.filehandle.seek(last_link)
+        ends_properly = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
     promised = (tiff.imagej_metadata or {}).get("images", 1)
     if not ends_properly or (promised > len(tiff.pages) and series.kind != "imagej" and not series.is_truncated):
         raise ValueError("some of its pages are missing, so it is truncated or damaged")
@@ -81,17 +81,5 @@ def _describe(page: TiffPage) -> str:
 
 
 def _decode_slice(pages: TiffPageSeries | list[TiffPage], indices: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
-    colors, alphas = zip(*(split_page(*_stored_samples(pages, index)) for index in indices), strict=True)
+    colors, alphas = zip(*(decode_page(pages, index) for index in indices), strict=True)
     return np.concatenate(colors, axis=-1), alphas[0]
-
-
-def _stored_samples(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.ndarray, TiffPage]:
-    if isinstance(pages, TiffPageSeries) and pages.is_truncated:  # ImageJ past 4 GB: one header, then all pages
-        layout, tiff = pages.keyframe, pages.keyframe.parent
-        start = layout.dataoffsets[0] + index * layout.nbytes
-        if start + layout.nbytes > tiff.filehandle.size:
-            raise ValueError("the file is truncated")
-        return tiff.filehandle.read_array(tiff.byteorder + pages.dtype.char, layout.size, start), layout
-    page: TiffPage | TiffFrame = check_whole(pages[index])
-    assert page.keyframe is not None
-    return page.asarray(), page.keyframe

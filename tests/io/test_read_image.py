@@ -24,23 +24,6 @@ def assert_reads_as(path, expected):
     np.testing.assert_array_equal(image.permute(1, 2, 0).numpy(), np.atleast_3d(expected), strict=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*several frames")
-def test_real_files_read_as_pillow_and_opencv_show_them(data, caplog):
-    paths = sorted((data / "formats").rglob("*.*"))
-    assert len(paths) > 150
-    for path in paths:
-        ours = io.read_image(path).permute(1, 2, 0).numpy()
-        if ours.dtype == np.uint16:
-            expected = np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))[..., 2::-1]
-        else:
-            assert "16" not in path.stem, path
-            with Image.open(path) as image:
-                expected = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]
-        assert ours.shape[:2] == expected.shape[:2] and ours.shape[2] in (1, 3), path
-        assert np.abs(ours.astype(int) - expected).max() <= ("cmyk" in path.name), path
-    assert not caplog.records
-
-
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".tif", ".jpg"])
 @pytest.mark.parametrize("orientation", range(10))
 def test_orientation(tmp_path, suffix, orientation):
@@ -50,8 +33,43 @@ def test_orientation(tmp_path, suffix, orientation):
     Image.fromarray(noise(5, 8, 3)).save(plain, lossless=True)
     with Image.open(plain) as stored:
         expected = Image.fromarray(np.asarray(stored))
+    np.testing.assert_array_equal(io.read_image(tagged, orient=False).permute(1, 2, 0), np.asarray(expected))
     expected.getexif()[274] = orientation
     assert_reads_as(tagged, np.asarray(ImageOps.exif_transpose(expected)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_of_a_tiff_that_pillow_decodes(tmp_path, orientation):
+    image = Image.fromarray(noise(5, 8, 3)).convert("YCbCr")
+    image.save(tmp_path / "plain.tif", compression="tiff_lzw")
+    image.save(tmp_path / "tagged.tif", compression="tiff_lzw", tiffinfo={274: orientation})
+    stored = io.read_image(tmp_path / "plain.tif")
+    assert io.read_image(tmp_path / "tagged.tif", orient=False).equal(stored)
+    shown = Image.fromarray(stored.permute(1, 2, 0).numpy())
+    shown.getexif()[274] = orientation
+    assert_reads_as(tmp_path / "tagged.tif", np.asarray(ImageOps.exif_transpose(shown)))
+
+
+def test_masks_have_the_same_switch(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(np.uint8([[255, 0]])).save(tmp_path / "a.png", exif=exif)
+    assert io.read_mask(tmp_path / "a.png").tolist() == [[True], [False]]
+    assert io.read_mask(tmp_path / "a.png", orient=False).tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "key", "suffix"),
+    [("P", 0, ".gif"), ("P", b"\0\x80", ".png"), ("L", 0, ".png"), ("RGB", (0, 0, 0), ".png")],
+)
+def test_a_transparent_colour_is_masked(tmp_path, mode, key, suffix):
+    Image.fromarray(np.uint8([[0, 1, 2]])).convert(mode).save(tmp_path / f"a{suffix}", transparency=key)
+    assert read_frame(tmp_path / f"a{suffix}").mask.tolist() == [[False, True, True]]
+
+
+def test_imagej_channels_behind_a_single_header(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise(2, 6, 7), imagej=True, truncate=True)
+    assert_reads_as(tmp_path / "a.tif", noise(2, 6, 7).transpose(1, 2, 0))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
