@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.inputs import check_tensor
-
 SCHEMA = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
 
 
@@ -15,7 +13,7 @@ class Packed(NamedTuple):
     """Numbers stay out of the text, so that a compiled graph can leave them symbolic."""
 
     layout: str  # (args, kwargs) as a Python literal, in which {"tensors": 0} stands for tensors[0]
-    tensors: list[Tensor]
+    tensors: list[Tensor]  # each with one more axis in front
     integers: list[int]
     reals: list[float]
 
@@ -29,7 +27,10 @@ def pack(args: tuple, kwargs: dict[str, Any]) -> Packed:
     stores: dict[str, list] = {"tensors": [], "integers": [], "reals": []}
     positional = _describe(args, stores)
     named = "".join([f"{name!r}: {_describe(value, stores)}, " for name, value in kwargs.items()])
-    return Packed(f"({positional}, {{{named}}})", stores["tensors"], stores["integers"], stores["reals"])
+    # A compiled call refuses subclasses such as torchvision's `Image`, and `as_subclass` cannot be traced.
+    # A view is a plain tensor, and the compiler keeps it if it has another shape.
+    tensors = [tensor.unsqueeze(0) for tensor in stores["tensors"]]
+    return Packed(f"({positional}, {{{named}}})", tensors, stores["integers"], stores["reals"])
 
 
 def _describe(value: Any, stores: dict[str, list]) -> str:
@@ -39,8 +40,7 @@ def _describe(value: Any, stores: dict[str, list]) -> str:
         items = "".join([_describe(item, stores) + ", " for item in value])
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if isinstance(value, Tensor):
-        # Subclasses such as torchvision's are dropped, but not that of the stand-ins which `torch.export` passes.
-        kind, value = "tensors", check_tensor("value", value) if torch.compiler.is_dynamo_compiling() else value
+        kind = "tensors"
     elif isinstance(value, int | torch.SymInt):
         kind = "integers"
     elif isinstance(value, float | torch.SymFloat):
@@ -61,7 +61,8 @@ def unpack(packed: Packed) -> tuple[tuple, dict[str, Any]]:
     def restore(value: Any) -> Any:
         if isinstance(value, dict):
             ((kind, position),) = value.items()
-            return getattr(packed, kind)[position]
+            stored = getattr(packed, kind)[position]
+            return stored.squeeze(0) if kind == "tensors" else stored
         return type(value)(map(restore, value)) if isinstance(value, list | tuple) else value
 
     args, kwargs = ast.literal_eval(packed.layout)

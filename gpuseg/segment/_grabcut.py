@@ -7,9 +7,11 @@ from torch import Tensor
 
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
+from gpuseg._core.shapes import masks_of_images
 from gpuseg.segment._grabcut_hints import BACKGROUND, OBJECT, checked_batch, checked_boxes, checked_marks
 from gpuseg.segment._grabcut_levels import Settings, iterate, pyramid, refine
 from gpuseg.segment._grabcut_scene import Scene, any_of, bounds_of, enlarged, filled, windows
@@ -20,6 +22,7 @@ LEAST_MARGIN = 4
 ROOM = 0.25  # of its side, left around an object that scribbles alone have found
 
 
+@compilable(masks_of_images)
 @full_precision
 def grabcut(
     images: Tensors,
