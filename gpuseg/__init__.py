@@ -7,10 +7,23 @@ from typing import TYPE_CHECKING
 from gpuseg._core.options import options
 
 if TYPE_CHECKING:
-    from gpuseg import cluster, features, graph, io, metrics, regions, segment, sift, video, viz
+    from gpuseg import cluster, features, graph, io, metrics, regions, segment, sift, transforms, video, viz
 
 __version__ = "0.1.0"
-__all__ = ["cluster", "features", "graph", "io", "metrics", "options", "regions", "segment", "sift", "video", "viz"]
+__all__ = [
+    "cluster",
+    "features",
+    "graph",
+    "io",
+    "metrics",
+    "options",
+    "regions",
+    "segment",
+    "sift",
+    "transforms",
+    "video",
+    "viz",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

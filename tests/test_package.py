@@ -29,7 +29,8 @@ def test_importing_loads_no_torch():
 def test_the_cpu_needs_no_triton_and_no_peer():
     script = (
         "import sys, torch, gpuseg\n"
-        "[getattr(gpuseg, name) for name in gpuseg.__all__]\n"
+        # torchvision, which `transforms` needs, itself imports Triton wherever that is installed.
+        "[getattr(gpuseg, name) for name in gpuseg.__all__ if name != 'transforms']\n"
         "gpuseg.segment.felzenszwalb(torch.rand(3, 20, 20))\n"
         "print(sorted({'triton', 'scipy', 'skimage', 'sklearn', 'cv2', 'matplotlib'} & set(sys.modules)))"
     )

@@ -1,0 +1,101 @@
+"""Finds the label file that a run wrote for each image of a dataset."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import ExifTags, Image
+from torch import Tensor
+
+from gpuseg.io._files import FilePath
+from gpuseg.io._images import read_frame
+from gpuseg.io._labels import read_labels
+from gpuseg.io._raster import upright
+from gpuseg.jobs._layout import PNG, READING, TIFF, read_record
+from gpuseg.jobs._marks import is_own
+from gpuseg.jobs._sources import Listing
+
+INVERSE_ORIENTATION: dict[object, int] = {6: 8, 8: 6}  # each of the others undoes itself
+
+
+class StoredLabels:
+    """The arguments are those of `transforms.WithSegments`. `items` are the positions of the images with labels."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        labels: FilePath,
+        paths: Sequence[FilePath] | None,
+        root: FilePath | None,
+        skip_missing: bool,
+    ) -> None:
+        self._folder = Path(labels).absolute()
+        if not self._folder.is_dir():
+            raise ValueError(f"labels must be a folder that gpuseg segment wrote, got {labels}")
+        record = next(filter(None, map(read_record, [self._folder, *self._folder.resolve().parents])), {})
+        self._orient, self._volumes = (bool(record.get(name, READING[name])) for name in ("orient", "volumes"))
+
+        self.reads_images = isinstance(dataset, str | os.PathLike)
+        if self.reads_images:
+            paths, root = list(Listing([dataset]).paths()) if paths is None else paths, root or dataset
+        else:
+            paths, root = _files_of(dataset, paths, root)
+        self._root = Path(root).expanduser().absolute()
+        self._names = [os.path.relpath(path, self._root) for path in paths]
+
+        found = [item for item in range(len(self._names)) if self._label_file(item)]
+        self.items = torch.tensor(found, dtype=torch.int64, device="cpu")
+        missing = set(range(len(self._names))).difference(found)
+        if self.reads_images:  # the labels may lie among the images
+            missing = {item for item in missing if not is_own(self._root / self._names[item])}
+        if missing and not (skip_missing and found):
+            name = self._names[min(missing)]
+            raise ValueError(
+                f"labels are missing for {len(missing):,} images, such as {self._folder / name}{PNG} for "
+                f"{self._root / name}; run gpuseg segment on them, name the folder that mirrors {self._root}, "
+                "or pass skip_missing=True if the others have theirs"
+            )
+
+    def image(self, item: int) -> Tensor:
+        return read_frame(self._root / self._names[item], orient=self._orient, volume=self._volumes).image
+
+    def labels(self, item: int, image: Tensor | Image.Image) -> Tensor:
+        """Return an item's labels, laid out as its `image` is."""
+        path = self._label_file(item) or f"{self._folder / self._names[item]}{PNG}"
+        labels = read_labels(path)
+        if isinstance(image, Image.Image):
+            image.load()  # Pillow turns a TIFF as it loads it, and drops the tag
+            if self._orient and (pending := image.getexif().get(ExifTags.Base.Orientation)):
+                labels = torch.from_numpy(upright(labels.numpy(), INVERSE_ORIENTATION.get(pending, pending)).copy())
+        size = image.size[::-1] if isinstance(image, Image.Image) else tuple(image.shape[-2:])
+        if labels.shape[-2:] != size:
+            raise ValueError(
+                f"{path} is {tuple(labels.shape[-2:])} and its image {size}; run gpuseg segment again, with "
+                "--no-orient if the dataset ignores EXIF orientation, and resize only in the wrapper's transform"
+            )
+        return labels
+
+    def _label_file(self, item: int) -> str | None:
+        stem = f"{self._folder}{os.sep}{self._names[item]}"
+        return next(filter(os.path.isfile, (stem + PNG, stem + TIFF)), None)
+
+
+def _files_of(dataset: Any, paths: Sequence[FilePath] | None, root: FilePath | None) -> tuple[Sequence, FilePath]:
+    # torchvision also lists a lone target_transform under `transforms`.
+    if getattr(dataset, "transform", None) is not None or (
+        getattr(dataset, "transforms", None) is not None and getattr(dataset, "target_transform", None) is None
+    ):
+        raise ValueError(
+            "dataset must have no transform of its own, which would move an image without its labels; "
+            "pass it as the wrapper's transform="
+        )
+    if paths is None and hasattr(dataset, "samples"):
+        paths = [path for path, *_ in dataset.samples]
+    root = root or getattr(dataset, "root", None)
+    if paths is None or root is None:
+        raise ValueError(f"paths and root must name the image files of a {type(dataset).__name__}, and their folder")
+    if len(paths) != len(dataset):
+        raise ValueError(f"paths must name one file for each of the {len(dataset):,} samples, got {len(paths):,}")
+    return paths, root

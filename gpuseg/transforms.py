@@ -1,0 +1,198 @@
+"""Label maps in torchvision v2 pipelines: made on the fly, or read from a folder that `gpuseg segment` wrote.
+
+A sample is a dict with an "image", or, as torchvision's datasets give it, an image alone or first in a tuple.
+Such an image becomes a dict, so that it can carry its "segments".
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+from torchvision import tv_tensors
+
+from gpuseg import regions, segment
+from gpuseg._core.labels import MASKED
+from gpuseg._core.parameters import check_flag
+from gpuseg._samples import Fields, as_mask, each, field, keeps, pixels, updated
+from gpuseg.io._files import FilePath
+from gpuseg.jobs._methods import labelling_function
+from gpuseg.jobs._stored import StoredLabels
+
+__all__ = ["FILL", "AddRegionGraph", "AddSegments", "RelabelSegments", "WithSegments"]
+
+# The `fill` for torchvision's transforms that pad or warp. Their default, 0, is the label of a real region.
+FILL = {tv_tensors.Mask: MASKED, "others": 0}
+
+
+class _SegmentsTransform(nn.Module):
+    """A plain module, since a torchvision `Transform` cannot add a key."""
+
+    def __init__(self, image_key: str, key: str) -> None:
+        super().__init__()
+        self.image_key, self.key = image_key, key
+
+    def forward(self, *sample: Any) -> Any:
+        return updated(sample if len(sample) > 1 else sample[0], self.image_key, self.new_fields)
+
+    def new_fields(self, fields: Fields) -> Fields:
+        raise NotImplementedError
+
+
+class AddSegments(_SegmentsTransform):
+    """Segment a sample's image, and add the labels as a `tv_tensors.Mask`, which later transforms move with it.
+
+    The image is a PIL image or whatever `method` takes: (C, H, W), a collated batch on any device, or a list.
+
+    Args:
+        method: a function of `gpuseg.segment`, or any other from images to label maps.
+            For `segment.hierarchy`, the options include the cut's `level` or `n_segments`.
+        image_key, key: where the image is, and where the labels go.
+        mask_key: where the sample holds a mask of the pixels to segment, which are those other than 0.
+        options: the keyword arguments of `method`.
+
+    >>> import torch
+    >>> image = torch.tensor([[[0, 0, 255, 255]]], dtype=torch.uint8)
+    >>> AddSegments(segment.superpixels, n_segments=2)({"image": image})["segments"]
+    Mask([[0, 0, 1, 1]])
+    """
+
+    def __init__(
+        self,
+        method: Callable[..., Any] = segment.felzenszwalb,
+        *,
+        image_key: str = "image",
+        key: str = "segments",
+        mask_key: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(image_key, key)
+        if not callable(method):
+            raise TypeError(f"method must be a function, such as gpuseg.segment.slic, got {method!r}")
+        self.method = labelling_function("hierarchy") if method is segment.hierarchy else method
+        self.mask_key, self.options = mask_key, options
+        try:  # now, rather than in a worker once training has begun
+            inspect.signature(self.method).bind_partial(None, **options)
+        except TypeError as error:
+            raise TypeError(f"options must be those of {self._method_name}, which {error}") from None
+
+    @property
+    def _method_name(self) -> str:
+        return getattr(self.method, "__name__", type(self.method).__name__)
+
+    def new_fields(self, fields: Fields) -> Fields:
+        images = each(pixels, field(fields, self.image_key))
+        masking = {}
+        if self.mask_key is not None:
+            masking["mask"] = each(keeps, field(fields, self.mask_key), images)
+        return {self.key: each(as_mask, self.method(images, **self.options, **masking))}
+
+    def extra_repr(self) -> str:
+        return ", ".join([self._method_name, *(f"{name}={value!r}" for name, value in self.options.items())])
+
+
+class RelabelSegments(_SegmentsTransform):
+    """Number a sample's segments from 0 again, after a crop has removed some and a flip reordered them.
+
+    With `connected`, each piece of a region that the crop has cut apart gets a label of its own.
+
+    >>> import torch
+    >>> RelabelSegments(connected=True)({"segments": torch.tensor([[7, 3, 7, -1]])})["segments"]
+    Mask([[ 0,  1,  2, -1]])
+    """
+
+    def __init__(self, *, connected: bool = False, key: str = "segments") -> None:
+        super().__init__("image", key)
+        self.connected = check_flag("connected", connected)
+
+    def new_fields(self, fields: Fields) -> Fields:
+        renumber = regions.connected_components if self.connected else regions.relabel
+        return {self.key: each(as_mask, renumber(field(fields, self.key)))}
+
+
+class AddRegionGraph(_SegmentsTransform):
+    """Add the graph of a sample's segments under "graph", as the keyword arguments of PyTorch Geometric's `Data`.
+
+    `x` (R, C) holds mean colours, `pos` (R, 2) centroids over the longest side, `edge_index` (2, E) the touching
+    regions and `edge_attr` (E, 1) their contrast. Node r is label r. A batch gives one graph, with `batch`.
+
+    >>> import torch
+    >>> sample = {"image": torch.tensor([[[0.0, 1.0]]]), "segments": torch.tensor([[0, 1]])}
+    >>> graph = AddRegionGraph()(sample)["graph"]
+    >>> graph["x"].tolist(), graph["edge_index"].tolist()
+    ([[0.0], [1.0]], [[0, 1], [1, 0]])
+    """
+
+    def __init__(self, *, image_key: str = "image", key: str = "segments") -> None:
+        super().__init__(image_key, key)
+
+    def new_fields(self, fields: Fields) -> Fields:
+        images = each(pixels, field(fields, self.image_key))
+        return {"graph": each(_region_graph, images, field(fields, self.key))}
+
+
+def _region_graph(image: Any, labels: Tensor) -> dict[str, Tensor]:
+    borders: Any = regions.adjacency(labels, image)
+    found: Any = regions.properties(labels)
+    colors: Any = regions.pool(image, labels)
+    edge_index, _, contrast, batch = borders.packed()
+    longest_side = max(labels.shape[-found.centroid.shape[-1] :])
+    graph = {
+        "x": colors,
+        "pos": found.centroid / longest_side,
+        "edge_index": edge_index,
+        "edge_attr": contrast[:, None],
+    }
+    if labels.ndim == 2:
+        return graph
+    return graph | {name: regions.pack(graph[name], borders.counts) for name in ("x", "pos")} | {"batch": batch}
+
+
+class WithSegments(Dataset):
+    """Pairs each image of a dataset with the labels that `gpuseg segment` stored for it, under "segments".
+
+    Args:
+        dataset: a folder of images, whose samples are {"image", "segments"}; a torchvision `ImageFolder`; or any
+            dataset with `paths`. It must not transform its images itself.
+        labels: the folder that mirrors `root`: the command's output, or a folder inside it.
+        paths: the image file of each sample.
+        root: the folder that holds the images; by default the dataset's own.
+        transform: applied to the sample with its labels.
+        skip_missing: leave out the images that have no labels, rather than refuse them.
+
+    >>> import tempfile, torch
+    >>> from gpuseg import io, jobs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     io.write_picture(f"{folder}/photos/dark.png", torch.zeros(3, 1, 2, dtype=torch.uint8))
+    ...     _ = list(jobs.SegmentJob([f"{folder}/photos"], f"{folder}/labels", segment.felzenszwalb, {}))
+    ...     WithSegments(f"{folder}/photos", f"{folder}/labels")[0]["segments"]
+    Mask([[0, 0]])
+    """
+
+    def __init__(
+        self,
+        dataset: FilePath | Dataset,
+        labels: FilePath,
+        *,
+        paths: Sequence[FilePath] | None = None,
+        root: FilePath | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        skip_missing: bool = False,
+    ) -> None:
+        self.transform = transform
+        self._stored = StoredLabels(dataset, labels, paths, root, check_flag("skip_missing", skip_missing))
+        self.dataset: Any = None if self._stored.reads_images else dataset
+
+    def __len__(self) -> int:
+        return len(self._stored.items)
+
+    def __getitem__(self, index: int) -> Any:
+        item = int(self._stored.items[index])
+
+        def new_fields(fields: Fields) -> Fields:
+            return {"segments": as_mask(self._stored.labels(item, field(fields, "image")))}
+
+        sample = tv_tensors.Image(self._stored.image(item)) if self.dataset is None else self.dataset[item]
+        sample = updated(sample, "image", new_fields)
+        return sample if self.transform is None else self.transform(sample)
