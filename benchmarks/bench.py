@@ -21,6 +21,10 @@ PACKAGES = (
     "scipy",
     "fastcluster",
     "kornia",
+    "faiss-cpu",
+    "higra",
+    "PyMaxflow",
+    "scenedetect",
 )
 
 

@@ -74,10 +74,10 @@ def photographs(count):
     return _distinct()[torch.arange(count) % len(_distinct())]
 
 
-def mosaic(height, width):
-    """Return one (3, height, width) image tiled from photographs, so that its detail is theirs."""
+def mosaic(height, width, first=0):
+    """Return one (3, height, width) image tiled from photographs, starting at `first`, so that its detail is theirs."""
     rows, columns = -(-height // SIZE[0]), -(-width // SIZE[1])
-    tiles = photographs(rows * columns).unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
+    tiles = photographs(first + rows * columns)[first:].unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
     return tiles.reshape(3, rows * SIZE[0], -1)[:, :height, :width].contiguous()
 
 

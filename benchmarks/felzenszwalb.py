@@ -72,20 +72,6 @@ def scaling(bench):
     bench.row(case, large / small, "x", at_most=2, detail=f"{large:.0f} ns against {small:.0f} ns")
 
 
-def throughput(bench):
-    """The targets are for an H100. On the CPU this only rehearses the steps."""
-    on_gpu = bench.device.type == "cuda"
-    large = data.photographs(128 if on_gpu else 2).to(bench.device)
-    small = data.resized(data.photographs(64 if on_gpu else 2), (224, 224)).to(bench.device)
-    for backend in ("auto", "torch") if on_gpu else ("auto",):
-        with gpuseg.options(backend=backend):
-            times = bench.seconds(partial(felzenszwalb, large), partial(felzenszwalb, small), repeats=9)
-        judged, where = on_gpu and backend == "auto", f"on {bench.device.type}, backend {backend}"
-        rate = len(large) / times[0]
-        bench.row(f"Batch of {len(large)} {where}", rate, " photographs/s", at_least=2000 if judged else None)
-        bench.row(f"{len(small)} at 224x224 {where}", 1000 * times[1], " ms", at_most=10 if judged else None)
-
-
 def counts(bench):
     images = data.photographs(1 if bench.quick else 16).to(bench.device)
     bench.table(f"Felzenszwalb: counts for {len(images)} photographs in one chunk")
@@ -107,8 +93,6 @@ def run(bench):
     hard_cases(bench)
     scaling(bench)
     agreement(bench)
-    if bench.quick or bench.device.type == "cuda":
-        throughput(bench)
     counts(bench)
 
 

@@ -45,7 +45,7 @@ def compare_results(bench):
     bench.say("\n## Results against PyTorch's on the CPU\n")
     all_agree = True
     for stage in STAGES.values():
-        for case, agrees in stage.compare(bench):
+        for case, agrees in stage.compare(bench) if hasattr(stage, "compare") else ():
             bench.say(f"- {case}: {'agrees' if agrees else '**DIFFERS**'}")
             all_agree &= agrees
     return all_agree

@@ -1,12 +1,14 @@
 """The stages that have benchmarks.
 
-Each module has `run(bench)`, which prints its tables, and `compare(bench)`, which yields (case, agrees)
-for results on the device against those on the CPU.
+Each module has `run(bench)`, which prints its tables. Those of one stage also have `compare(bench)`, which yields
+(case, agrees) for results on the device against those on the CPU.
 """
 
 from importlib import import_module
 
 NAMES = [
+    "throughput",
+    "overview",
     "felzenszwalb",
     "features",
     "kmeans",

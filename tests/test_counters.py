@@ -1,6 +1,6 @@
 import torch
 
-from benchmarks.counters import Counter, Counts
+from benchmarks.counters import Counter, Counts, count
 
 
 def test_counts_by_hand():
@@ -10,7 +10,8 @@ def test_counts_by_hand():
         doubled[doubled > 197].tolist()  # a mask of 100 bytes, one value of 4, and two waits
         del doubled
         values.view(10, 10).sum().item()
-    assert counter.counts == Counts(operations=6, launches=5, waits=3, peak_bytes=504)
+    moved = (400 + 400) + (400 + 100) + (4 + 100 + 4) + (400 + 4) + 4
+    assert counter.counts == Counts(operations=6, launches=5, waits=3, peak_bytes=504, moved_bytes=moved)
 
 
 def test_bytes_moved():
