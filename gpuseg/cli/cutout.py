@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from gpuseg.cli._output import check_output
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
@@ -76,7 +77,7 @@ def cutout(
             raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
         segment.grabcut([], boxes=[], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
-        _check_output(Path(output), [Path(path) for path in (image, scribbles) if path], overwrite)
+        check_output(Path(output), (".png",), [Path(path) for path in (image, scribbles) if path], SOFTWARE, overwrite)
         colors, alpha = _read_picture(image)
         if box is not None:
             _check_box(box, image, *alpha.shape)
@@ -92,23 +93,6 @@ def cutout(
         say("error: " + re.sub(r"^(?=(smoothness|iterations|seed|device) must )", "--", message))
         raise typer.Exit(REFUSED) from None
     say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
-
-
-def _check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
-    from gpuseg.io._labels import software_of
-
-    try:
-        if path.is_dir() or path.suffix.lower() != ".png":
-            raise ValueError(f"--output must be a file that ends in .png, which holds transparency, got {path}")
-        path = path.resolve()  # "new/../a.png" does not exist yet, but would once its folder is made
-        if not path.exists():
-            return
-        if any(given.exists() and path.samefile(given) for given in inputs):
-            raise ValueError(f"the cut-out would replace the input {path}; choose another --output")
-        if not overwrite and software_of(path) != SOFTWARE:
-            raise ValueError(f"{path} is in the way, and gpuseg cutout did not write it; move it or pass --overwrite")
-    except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
-        raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error
 
 
 def _check_box(box: Box, path: str, height: int, width: int) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpuseg.cli._output import check_output
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
@@ -58,7 +59,7 @@ def match(
         sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         if output is not None:
-            _check_output(Path(output), [Path(a), Path(b)], overwrite)
+            check_output(Path(output), (".png", ".jpg", ".jpeg"), [Path(a), Path(b)], SOFTWARE, overwrite)
         frames = [_read(path, chosen) for path in (a, b)]
         keypoints = [_extract(path, *frame, detection) for path, frame in zip((a, b), frames, strict=True)]
         location: Any = sift.locate(*keypoints, **options)
@@ -79,23 +80,6 @@ def match(
             if count < FEW_KEYPOINTS and count != max_keypoints:
                 say(f"note: {path} has only {count} keypoint(s); {FEW_KEYPOINTS_REMEDY}")
         raise typer.Exit(NOT_FOUND)
-
-
-def _check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
-    from gpuseg.io._labels import software_of
-
-    try:
-        if path.is_dir() or path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-            raise ValueError(f"--output must be a file that ends in .png, .jpg or .jpeg, got {path}")
-        path = path.resolve()  # "new/../a.png" does not exist yet, but would once its folder is made
-        if not path.exists():
-            return
-        if any(image.exists() and path.samefile(image) for image in inputs):
-            raise ValueError(f"the picture would replace the input {path}; choose another --output")
-        if not overwrite and software_of(path) != SOFTWARE:
-            raise ValueError(f"{path} is in the way, and gpuseg match did not write it; move it or pass --overwrite")
-    except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
-        raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error
 
 
 def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
