@@ -79,6 +79,12 @@ def mean_where(values: Tensor, where: Tensor) -> Tensor:
     return (total / where.sum(axes, keepdim=True).clamp_(min=1)).float()
 
 
+def mean_colors(colors: Tensor, where: Tensor) -> Tensor:
+    """Return the float64 mean of (B, C, *size) colours over (B, *size) masks, with axes kept."""
+    axes, where = tuple(range(2, colors.ndim)), where[:, None]
+    return (colors * where).sum(axes, keepdim=True, dtype=torch.float64) / where.sum(axes, keepdim=True).clamp_(min=1)
+
+
 def link_costs(squares: Tensor, linked: Tensor, typical: Tensor, strength: Tensor) -> Tensor:
     """Return strength · exp(-square / 2 typical) / distance, for (B,) `typical` squares and strengths."""
     axes = squares.ndim - 2

@@ -8,14 +8,14 @@ from torch.nn.functional import pad
 
 from gpuseg._core.memory import chunk_bytes
 from gpuseg.regions._parts import connected_parts
-from gpuseg.segment._grabcut_energy import ColorModels, cheapest_mask, contrasts, link_costs, mean_where
+from gpuseg.segment._grabcut_energy import ColorModels, cheapest_mask, contrasts, link_costs, mean_colors, mean_where
 from gpuseg.segment._grabcut_scene import Scene, any_of, dilated, enlarged, halve, windows
 from gpuseg.segment._grabcut_start import first_guess
 
 STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
 FINE_STRENGTH = 8  # of a link along the outline
 CHROMA_GAIN = 2  # shading and shadows change brightness far more than hue
-LEAST_SHARE = 0.02  # of the box: a smaller result has collapsed under its links, and is cut again with weaker ones
+LEAST_SHARE = 0.02  # of what may be the object: a smaller result has collapsed, and is cut again with weaker links
 SMALL_PART = 0.1  # of the largest part
 BAND = 3  # cells of the coarser level that are undecided on each side of its outline
 INERTIA = 0.5  # nats for the coarser level's answer
@@ -34,10 +34,9 @@ def pyramid(scene: Scene, halvings: int) -> list[Scene]:
     scenes = [scene]
     for _ in range(halvings):
         scenes.append(scenes[-1].halved())
-    colors, present = scenes[-1].colors, scenes[-1].present[:, None]
-    axes = tuple(range(2, colors.ndim))
-    mean = colors.sum(axes, keepdim=True, dtype=torch.float64) / present.sum(axes, keepdim=True).clamp_(min=1)
-    variance = mean_where((colors - mean).square(), present.expand_as(colors))
+    colors, present = scenes[-1].colors, scenes[-1].present
+    mean = mean_colors(colors, present)
+    variance = mean_where((colors - mean).square(), present[:, None].expand_as(colors))
     spread = torch.where(variance > 0, variance.sqrt(), 1)
     for level in scenes:
         level.colors.sub_(mean.float()).div_(spread)
@@ -54,9 +53,9 @@ def iterate(scene: Scene, boxed: bool, settings: Settings) -> tuple[Tensor, Colo
     area = (scene.present & ~scene.background).flatten(1).sum(1).float()
     strength = STRENGTH * settings.smoothness * area.double().pow(1 / axes).float()
     costs = link_costs(squares, linked, mean_where(squares, linked), strength)
-    prior, object, background = first_guess(scene, squares, linked, boxed, settings.seed)
+    prior, object, background, possible = first_guess(scene, squares, linked, boxed, settings.seed)
     marked = any_of(scene.object)
-    least = torch.where(marked.flatten(), 0, LEAST_SHARE * area)
+    least = torch.where(marked.flatten(), 0, LEAST_SHARE * possible.flatten(1).sum(1))
     models = None
     for _ in range(settings.iterations):
         models = ColorModels.fit(scene.colors, object, background, settings.seed, models)

@@ -1,9 +1,12 @@
 """GrabCut's first guess: a pixel is likelier to be the object the more edges part it from the background."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from gpuseg.segment._grabcut_energy import ColorModels, mean_where
+from gpuseg.segment._grabcut_ground import plain_ground
 from gpuseg.segment._grabcut_scene import Scene, along, any_of, bounds_of, filled
 
 SWEEPS = 3  # each lets a path turn once along every axis
@@ -14,17 +17,28 @@ EVEN_DEPTH = 0.95  # times the mean depth: here both sides are as likely
 EVEN_RARITY = 0.7  # and likewise for a colour that is twice as common in the box as around it
 CENTER_ODDS, RARITY_ODDS = 0.25, 0.4
 SHARPNESS = 4  # of the guess, when it picks the first samples
+GROUND_ODDS = -3  # of a pixel in the colour of a plain ground, wherever it lies
 
 
-def first_guess(scene: Scene, squares: Tensor, linked: Tensor, boxed: bool, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return (B, *size) prior log-odds, and how much each pixel counts as the object and as the background."""
+class Guess(NamedTuple):
+    """(B, *size) maps."""
+
+    prior: Tensor  # log-odds of the object
+    object: Tensor  # how much each pixel counts towards the object's colours
+    background: Tensor  # and towards the background's
+    possible: Tensor  # bool: neither known background nor plain ground
+
+
+def first_guess(scene: Scene, squares: Tensor, linked: Tensor, boxed: bool, seed: int) -> Guess:
+    """Guess from a scene and its `contrasts`, before there are colour models."""
     size, marked = tuple(scene.present.shape[1:]), any_of(scene.object)
     allowed = scene.present & ~scene.background
     bounds = bounds_of(allowed)
     thick = (bounds.diff(dim=1) > 2).long()
     rim = ~filled(bounds + torch.cat([thick, -thick], 1), size) & scene.present & ~scene.object
     steps = _step_costs(squares, linked)
-    to_background = _distances(steps, torch.where(any_of(scene.background), scene.background, rim))
+    known = torch.where(any_of(scene.background), scene.background, rim)
+    to_background = _distances(steps, known)
 
     # A box says that the object is deep inside it (Wei et al., ECCV 2012), central, and coloured unlike its rim.
     to_rim = _distances(steps, scene.background | rim)
@@ -42,8 +56,10 @@ def first_guess(scene: Scene, squares: Tensor, linked: Tensor, boxed: bool, seed
         prior = torch.where(marked, prior + nearness if boxed else nearness, prior)
         guess = torch.where(marked, guess + nearness if boxed else 3 * nearness, guess)
 
+    ground = plain_ground(scene, squares, torch.where(any_of(known), known, scene.present))  # 2x2 pixels have no rim
+    prior, guess = prior.masked_fill(ground, GROUND_ODDS), guess.masked_fill(ground, GROUND_ODDS)
     chance = torch.where(scene.free, guess.mul_(SHARPNESS).sigmoid_(), scene.object)
-    return prior, chance.square() * scene.present, (1 - chance).square() * scene.present
+    return Guess(prior, chance.square() * scene.present, (1 - chance).square() * scene.present, allowed & ~ground)
 
 
 def _step_costs(squares: Tensor, linked: Tensor) -> Tensor:

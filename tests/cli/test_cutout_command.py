@@ -147,9 +147,10 @@ def test_replaces_only_its_own_files_unless_told_to():
     assert_written(PHOTO)
 
 
-def test_an_empty_cut_out_is_not_written():
-    Image.new("RGBA", (40, 30)).save("clear.png")
-    assert "no object" in command("clear.png", *BOX, "-o", "out.png", status=1).stderr
+@pytest.mark.parametrize("alpha", [0, 255], ids=["transparent", "flat"])
+def test_an_empty_cut_out_is_not_written(alpha):
+    Image.new("RGBA", (40, 30), (90, 120, 200, alpha)).save("blank.png")
+    assert "no object" in command("blank.png", *BOX, "-o", "out.png", status=1).stderr
     assert not Path("out.png").exists()
 
 

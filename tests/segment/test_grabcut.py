@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from benchmarks import grabcut as benchmark
+from benchmarks.counters import count
 from gpuseg.segment import grabcut
 from gpuseg.segment._grabcut_energy import cheapest_mask, neighbours
 from gpuseg.segment._grabcut_start import _distances
@@ -20,6 +21,7 @@ def ball(*size, radius, channels=3, center=None):
 
 IMAGE, TRUTH = ball(40, 50, radius=10)
 BOX = (10, 6, 41, 35)
+OPENCV_ERROR = 7.5  # percent inside the box, from cv2.grabCut 5.1 at five iterations
 
 
 def marks(size, object=(), background=()):
@@ -30,9 +32,11 @@ def marks(size, object=(), background=()):
     return scribbles
 
 
-@pytest.mark.parametrize("box", [BOX, (0, 0, 50, 40), (-20, -5, 41, 1e9), (15, 10, 36, 31), (9.5, 5.2, 40.1, 34.9)])
-def test_finds_a_disc_from_loose_tight_whole_and_overhanging_boxes(box, device):
-    assert grabcut(IMAGE.to(device), boxes=box).cpu().equal(TRUTH)
+@pytest.mark.parametrize("shading", [0, 0.2], ids=["plain", "shaded"])
+def test_finds_a_disc_from_loose_tight_whole_and_overhanging_boxes(shading, device):
+    boxes = [BOX, (0, 0, 50, 40), (-20, -5, 41, 1e9), (15, 10, 36, 31), (9.5, 5.2, 40.1, 34.9)]
+    images = (IMAGE + torch.linspace(0, shading, 50)).expand(5, -1, -1, -1)
+    assert grabcut(images.to(device), boxes=boxes).cpu().equal(TRUTH.expand(5, -1, -1))
 
 
 def test_a_box_holds_the_pixel_centres_from_its_start_up_to_its_end():
@@ -59,7 +63,7 @@ def test_any_number_of_channels(channels):
     ],
 )
 def test_any_dtype_and_range(image):
-    assert grabcut(image, boxes=BOX).equal(TRUTH)
+    assert grabcut(image, boxes=BOX, iterations=1).equal(TRUTH)
 
 
 def test_a_volume():
@@ -77,11 +81,12 @@ def test_scribbles_find_a_small_object_in_a_large_picture():
     assert grabcut(image, scribbles=marks((700, 900), [(500, 203)], [(30, 30)])).equal(truth)
 
 
-@pytest.mark.parametrize(
-    ("object", "background"), [([(20, 25), (21, 22)], [(2, 2), (37, 45)]), ([(20, 25)], []), ([], [(2, 2)]), ([], [])]
-)
-def test_four_marked_pixels_or_marks_of_one_kind(object, background):
-    assert grabcut(IMAGE, scribbles=marks((40, 50), object, background)).equal(TRUTH)
+@pytest.mark.parametrize("shading", [0, 0.2], ids=["plain", "shaded"])
+def test_four_marked_pixels_or_marks_of_one_kind(shading):
+    places = [([(20, 25), (21, 22)], [(2, 2), (37, 45)]), ([(20, 25)], []), ([], [(2, 2)]), ([], [])]
+    scribbles = torch.stack([marks((40, 50), *pair) for pair in places])
+    images = (IMAGE + torch.linspace(0, shading, 50)).expand(4, -1, -1, -1)
+    assert grabcut(images, scribbles=scribbles).equal(TRUTH.expand(4, -1, -1))
 
 
 def test_scribbles_choose_between_like_objects():
@@ -120,12 +125,59 @@ def test_what_is_under_the_mask_changes_nothing():
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (20, 20), (2, 200)])
-def test_flat_and_thin_images(size):
-    image = torch.full(size, 0.5)
-    assert grabcut(image, boxes=(0, 0, 9, 9)).shape == size
-    assert grabcut(image, scribbles=marks(size, [(0, 0)]))[0, 0]
-    assert grabcut(image, scribbles=torch.ones(size, dtype=torch.bool)).all()
-    assert not grabcut(image, scribbles=torch.full(size, 2)).any()
+def test_a_flat_image_holds_no_object_but_what_is_marked(size):
+    images = torch.full((3, 1, *size), 0.5)
+    assert not grabcut(images[0], boxes=(0, 0, 9, 9), iterations=1).any()
+    scribbles = torch.stack([marks(size, [(0, 0)]), marks(size) + 1, marks(size) + 2])
+    dot, everything, nothing = grabcut(images, scribbles=scribbles, iterations=1)
+    assert dot[0, 0]
+    assert everything.all()
+    assert not nothing.any()
+
+
+def disc(radius, center=(30, 37)):
+    return ball(60, 75, radius=radius, center=center)[1]
+
+
+AROUND, WHOLE = (9, 6, 66, 54), (0, 0, 75, 60)
+SHAPES = {
+    "ring": (disc(20) & ~disc(12), AROUND),
+    "thin ring": (disc(20) & ~disc(17), AROUND),
+    "two objects": (disc(9, (30, 21)) | disc(9, (30, 52)), AROUND),
+    "small, in a loose box": (disc(3), AROUND),
+    "touching the box": (disc(15, (21, 24)), AROUND),
+    "across the border": (disc(21, (54, 36)), WHOLE),
+    "in a corner": (disc(30, (59, 0)), WHOLE),
+    "nothing": (disc(0) & False, AROUND),
+    "nothing, in a whole-image box": (disc(0) & False, WHOLE),
+}
+
+
+@pytest.mark.parametrize(("contrast", "noise"), [((0.4, 0.1, -0.2), 0), ((0.4,), 0.03)], ids=["clean", "noisy-grey"])
+def test_shapes_on_a_plain_ground(contrast, noise, device):
+    truths, boxes = zip(*SHAPES.values(), strict=True)
+    images = 0.3 + torch.tensor(contrast)[:, None, None] * torch.stack(truths)[:, None]
+    images += noise * torch.randn(images.shape, generator=seeded(0))
+    wrong = (grabcut(images.to(device), boxes=boxes).cpu() != torch.stack(truths)).sum((1, 2))
+    assert dict(zip(SHAPES, wrong.tolist(), strict=True)) == dict.fromkeys(SHAPES, 0)
+
+
+def test_a_faint_object_in_noise_is_not_taken_for_plain_ground():
+    image = 2 * disc(18) + torch.randn(60, 75, generator=seeded(0))
+    assert (grabcut(image, boxes=AROUND) != disc(18)).sum() < 0.15 * disc(18).sum()
+
+
+def test_a_scribble_keeps_a_part_in_the_colour_of_the_ground():
+    ring, _ = SHAPES["ring"]
+    assert grabcut(ring, boxes=AROUND, scribbles=marks((60, 75), [(30, 37)])).equal(disc(20))
+
+
+def test_a_batch_takes_few_more_operations_than_one_image(device):
+    images = scenes(8, 3, 24, 28).to(device)
+    one, eight = (
+        count(lambda n=n: grabcut(images[:n], boxes=[(3, 3, 25, 21)] * n, iterations=1), device) for n in (1, 8)
+    )
+    assert eight.operations <= 2 * one.operations
 
 
 @pytest.mark.parametrize(
@@ -176,9 +228,6 @@ def test_geodesic_distances_go_around_a_wall():
 
 @pytest.mark.slow
 def test_errs_less_than_opencv_on_the_grabcut_data_set(data):
-    pytest.importorskip("cv2")
-    ours = theirs = 0
-    for image, box, truth, _ in benchmark.examples():
-        ours += benchmark.error(grabcut(image, boxes=box), truth, box)
-        theirs += benchmark.error(benchmark.opencv(image, box), truth, box)
-    assert ours < theirs
+    """OpenCV takes most of a minute on these, so the benchmark runs it, and this holds its error."""
+    errors = [benchmark.error(grabcut(image, boxes=box), truth, box) for image, box, truth, _ in benchmark.examples()]
+    assert sum(errors) / len(errors) < OPENCV_ERROR
