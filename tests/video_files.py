@@ -29,12 +29,13 @@ def write_video(path, frames, codec="libx264", pixels="yuv420p", *, milliseconds
     """Write (T, 3, H, W) frames, at 25 a second unless `milliseconds` gives their times.
 
     `sound` is seconds of silence, `prepare(container, stream)` edits the header, and `how` may hold `format`,
-    `muxing` and `encoding` options, and `colors` for the conversion from RGB.
+    and `muxing` and `encoding` options.
     """
     av = pytest.importorskip("av")
     tick = Fraction(1, 25 if milliseconds is None else 1000)
     with path.open("wb") as file, av.open(file, "w", how.get("format"), container_options=how.get("muxing")) as output:
-        stream = output.add_stream(codec, 25, options=how.get("encoding"))
+        repeatable = {"mbtree": "0"} if codec == "libx264" else {}  # with it, small frames differ from run to run
+        stream = output.add_stream(codec, 25, options=repeatable | how.get("encoding", {}))
         stream.height, stream.width, stream.pix_fmt = *frames.shape[2:], pixels
         stream.codec_context.time_base, stream.codec_context.thread_count = tick, 1
         if prepare:
@@ -44,10 +45,11 @@ def write_video(path, frames, codec="libx264", pixels="yuv420p", *, milliseconds
             silence = av.AudioFrame.from_ndarray(np.zeros((1, int(8000 * sound)), np.float32), "fltp", "mono")
             silence.sample_rate, silence.pts = 8000, 0
             output.mux(audio.encode(silence) + audio.encode(None))
+        converter = av.video.reformatter.VideoReformatter()  # setting one up takes longer than a frame
         for index, image in enumerate(frames):
             stored = "rgb24" if image.dtype == torch.uint8 else "rgb48le"
             frame = av.VideoFrame.from_ndarray(image.permute(1, 2, 0).contiguous().numpy(), stored)
-            frame = frame.reformat(format=pixels, **how.get("colors", {}))
+            frame = converter.reformat(frame, format=pixels)
             frame.pts, frame.time_base = index if milliseconds is None else milliseconds[index], tick
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))

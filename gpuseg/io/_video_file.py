@@ -19,9 +19,9 @@ from gpuseg.io._video_frame import Header, TimedFrame
 from gpuseg.io._video_packets import whole_frames
 
 # Only formats that hold their own frames: playlists, concat scripts and the like name other files and addresses.
-# A bare H.264 or HEVC stream has no timestamps, and nothing that tells its end from a cut.
-DEMUXERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,yuv4mpegpipe"
-FORMAT_NAMES = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, GIF or Y4M"
+# Bare HEVC is left out because nothing in it, nor in its decoder, shows a frame that was cut short.
+DEMUXERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,ogg,gif,yuv4mpegpipe,h264"
+FORMAT_NAMES = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, MXF, Ogg, GIF, Y4M or bare H.264"
 # The default conversion to RGB is a few levels too dark, and differs between processors.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 DEEP_WHITE = 255 << 8  # where FFmpeg puts the white of limited-range video in 16 bits
@@ -78,9 +78,11 @@ def _with_timestamps(
     frames: Iterator[av.VideoFrame], stream: av.VideoStream
 ) -> Iterator[tuple[av.VideoFrame, Fraction]]:
     """Pair frames with their stored times in seconds. One that has none follows the last at the frame rate."""
-    step = 1 / (stream.guessed_rate or UNSTATED_RATE)
     # These store only the times of decoding, which run evenly behind those of showing.
     by_decoding = stream.container.format.name in ("avi", "asf")
+    # MPEG-PS may stamp only some frames, which misleads the guess; its codecs state their rate.
+    stated_rate = stream.codec_context.framerate if stream.container.format.name == "mpeg" else None
+    step = 1 / (stated_rate or stream.guessed_rate or UNSTATED_RATE)
     stamp = -step
     for frame in frames:
         ticks = frame.dts if by_decoding else frame.pts

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator
+from decimal import Decimal
 from pathlib import Path
 
 from gpuseg.io._files import IMAGE_SUFFIXES
@@ -9,9 +10,12 @@ from gpuseg.io._images import read_frame
 from gpuseg.io._labels import software_of
 from gpuseg.io._video_frame import Header, TimedFrame
 
+INTEGER = r"\d+"
+FRACTION = r"(?<!\d\.)\d+\.\d+(?!\.?\d)"  # but no part of a date such as 2024.2.11
+
 
 def decode(folder: Path, frame_rate: float) -> Generator[TimedFrame, None, None]:
-    names = sorted((path.name for path in folder.iterdir() if _is_frame(path)), key=natural_key)
+    names = in_natural_order([path.name for path in folder.iterdir() if _is_frame(path)])
     if not names:
         raise ValueError("it holds no images; hidden files and subfolders do not count")
     header, in_color = Header(expected_frames=len(names)), False
@@ -30,10 +34,18 @@ def decode(folder: Path, frame_rate: float) -> Generator[TimedFrame, None, None]
         yield TimedFrame(image.numpy(), index / frame_rate, header, name)
 
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Order names by the values of their numbers, and without regard to letter case."""
-    parts = re.split(r"(\d+)", Path(name).stem.casefold())  # numbers are at the odd places
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+def in_natural_order(names: list[str]) -> list[str]:
+    """Sort names by the values of their numbers, and without regard to letter case."""
+    stems = {name: Path(name).stem.casefold() for name in names}
+    # Times as Python prints them (0.08, 0.1, 0.12) never end in a further zero, as counters (1.9, 1.10, 1.11) do.
+    counters = any(re.search(r"\d\.\d+0(?!\d)", stem) for stem in stems.values())
+    number = re.compile(f"({INTEGER})" if counters else f"({FRACTION}|{INTEGER})")
+
+    def key(name: str) -> tuple[list[str | Decimal], str]:
+        parts = number.split(stems[name])  # numbers are at the odd places
+        return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+    return sorted(names, key=key)
 
 
 def _is_frame(path: Path) -> bool:

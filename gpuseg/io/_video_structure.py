@@ -1,75 +1,59 @@
-"""Compares the lengths that a container states with the bytes that are there.
+"""Checks the lengths that a file states, in the formats whose truncation FFmpeg takes for the end.
 
-Each function walks one format, and yields the offsets that it has reached. It raises an EOFError if the file ends
-before it should, and a ValueError where the structure is broken.
+A walk goes through a file in step with its decoder. It yields the offsets up to which the file is intact, and raises a
+ValueError at a fault.
 """
 
 import os
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import BinaryIO
 from uuid import UUID
 
-TRUNCATED = "the file is truncated"
-DAMAGED = "the file is damaged or cut short there"
+DAMAGED = "the file is truncated or damaged"
 
 SEGMENT, CLUSTER = 0x18538067, 0x1F43B675
 IN_CLUSTER = (0xA3, 0xA0, 0xE7, 0xA7, 0xAB, 0xAF, 0x5854, 0xBF, 0xEC)  # blocks, their bookkeeping, checksum, padding
 BESIDE_CLUSTER = (0x1A45DFA3, 0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367)
 ASF_FILE_PROPERTIES = UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
 HEADER_BYTES = 2**16
+LONGEST_OGG_PAGE = 65_307
 
 Read = Callable[[int, int], bytes]  # (offset, count); fewer bytes come back at the end of the file
 
 
-class Structure:
-    """Walks a file in step with its decoder, so that a fault is met after the frames before it."""
+def intact_offsets(file: BinaryIO, format_name: str) -> Iterator[int]:
+    def read(offset: int, count: int) -> bytes:
+        file.seek(max(offset, 0))
+        return file.read(count)
 
-    def __init__(self, file: BinaryIO, format_name: str) -> None:
-        def read(offset: int, count: int) -> bytes:
-            file.seek(max(offset, 0))
-            return file.read(count)
-
-        walk = WALKS.get(format_name.split(",")[0])
-        self._offsets = walk(read, file.seek(0, os.SEEK_END)) if walk else iter(())
-        self._reached, self._cut_short = 0, False
-
-    def check_up_to(self, offset: float) -> None:
-        try:
-            while self._reached <= offset and (reached := next(self._offsets, None)) is not None:
-                self._reached = reached
-        except EOFError:
-            self._cut_short = True
-            raise ValueError(TRUNCATED) from None
-
-    def is_cut_short(self) -> bool:
-        with suppress(OSError, ValueError):
-            self.check_up_to(float("inf"))
-        return self._cut_short
-
-
-def _ends_at(end: float, size: int) -> Iterator[int]:
+    size = file.seek(0, os.SEEK_END)
+    if walk := {"matroska,webm": _matroska, "mpegts": _transport_stream, "gif": _gif}.get(format_name):
+        yield from walk(read, size)
     yield size
-    if end > size:
-        raise EOFError
+    if _stated_size(read, format_name) > size or (format_name == "ogg" and not _has_last_page(read, size)):
+        raise ValueError(DAMAGED)
 
 
-def _mp4(read: Read, size: int) -> Iterator[int]:
-    """Boxes: a length that includes the header, and a name. Cameras append trailers that are not boxes."""
-    offset, name, fragmented = 0, b"", False
-    while offset < size:
-        header = read(offset, 16)
-        length, name, long_length = struct.unpack(">I4sQ", header.ljust(16, b"\0"))
-        length = long_length if length == 1 else length
-        if len(header) < 8 and fragmented:
-            raise EOFError
-        if length < 8 or (offset + length > size and name not in (b"mdat", b"moov", b"moof")):
-            return
-        offset, fragmented = offset + length, fragmented or name == b"moof"
-        yield offset
-    if offset > size or name == b"moof":  # the header of a fragment, without its frames
-        raise EOFError
+def _stated_size(read: Read, format_name: str) -> float:
+    """Return the size that the header gives for the whole file, or 0."""
+    if format_name == "flv":
+        return struct.unpack(">d", read(0, HEADER_BYTES).partition(b"\x08filesize\0")[2][:8].ljust(8, b"\0"))[0]
+    if format_name == "asf":
+        return int.from_bytes(read(0, HEADER_BYTES).partition(ASF_FILE_PROPERTIES)[2][24:32], "little")
+    end = 0  # an AVI has a RIFF chunk for each gigabyte; one that was written to a pipe has no length
+    while (header := read(end, 8)).startswith(b"RIFF") and header[4:] != b"\xff" * 4:
+        end += 8 + int.from_bytes(header[4:], "little")
+    return end
+
+
+def _has_last_page(read: Read, size: int) -> bool:
+    """Tell whether an Ogg file ends with a whole page that is flagged as the last."""
+    page = read(size - LONGEST_OGG_PAGE, LONGEST_OGG_PAGE).rpartition(b"OggS\0")[2]
+    if len(page) < 22:
+        return False
+    flags, pieces = page[0], page[21]  # the length of each piece follows
+    return bool(flags & 4) and len(page) >= 22 + pieces + sum(page[22 : 22 + pieces])
 
 
 def _matroska(read: Read, size: int) -> Iterator[int]:
@@ -82,9 +66,7 @@ def _matroska(read: Read, size: int) -> Iterator[int]:
         body, unknown = offset + name_bytes + length_bytes, 2 ** (7 * length_bytes) - 1
         name = int.from_bytes(header[:name_bytes])
         length = int.from_bytes(header[name_bytes : name_bytes + length_bytes]) & unknown
-        if body > size:
-            raise EOFError
-        if name not in (SEGMENT, CLUSTER, *IN_CLUSTER, *BESIDE_CLUSTER) or length_bytes > 8:
+        if body > size or length_bytes > 8 or name not in (SEGMENT, CLUSTER, *IN_CLUSTER, *BESIDE_CLUSTER):
             raise ValueError(DAMAGED)
         if length != unknown:  # a live recording does not know its length
             promised = max(promised, body + length)
@@ -92,15 +74,7 @@ def _matroska(read: Read, size: int) -> Iterator[int]:
         offset = body if name in (SEGMENT, CLUSTER) else body + length
         yield offset
     if promised > size:
-        raise EOFError
-
-
-def _avi(read: Read, size: int) -> Iterator[int]:
-    """One RIFF chunk for each gigabyte. One that was written to a pipe has no length."""
-    offset = 0
-    while (header := read(offset, 8)).startswith(b"RIFF") and header[4:] != b"\xff" * 4:
-        offset += 8 + int.from_bytes(header[4:], "little")
-    return _ends_at(offset, size)
+        raise ValueError(DAMAGED)
 
 
 def _transport_stream(read: Read, size: int) -> Iterator[int]:
@@ -115,41 +89,8 @@ def _transport_stream(read: Read, size: int) -> Iterator[int]:
         yield min(offset, size) - stride
         if intact < len(marks):
             raise ValueError(DAMAGED)
-    if offset - size > (4 if stride == 192 else 0):
-        raise EOFError
-
-
-def _program_stream(read: Read, size: int) -> Iterator[int]:
-    """Pack headers, and packets that state their length, each after the bytes 0, 0, 1. Zeros may pad between them."""
-    offset = max(read(0, HEADER_BYTES).find(b"\0\0\1\xba"), 0)
-    while offset < size:
-        header = read(offset, 14).ljust(14, b"\xff")
-        if header.startswith(b"\0\0\0"):
-            offset += 1 if offset + 3 < size else 3
-        elif offset + 4 > size:
-            raise EOFError
-        elif not header.startswith(b"\0\0\1"):
-            raise ValueError(DAMAGED)
-        elif header[3] == 0xBA:
-            offset += 14 + (header[13] & 7) if header[4] >> 6 == 1 else 12  # MPEG-2, or MPEG-1
-        else:
-            offset += 4 if header[3] == 0xB9 else 6 + int.from_bytes(header[4:6])
-        yield offset
-    if offset > size:
-        raise EOFError
-
-
-def _flv(read: Read, size: int) -> Iterator[int]:
-    """Tags, each followed by its length. The metadata may state the size of the file."""
-    last_length = int.from_bytes(read(size - 4, 4))
-    whole = last_length < size and int.from_bytes(read(size - 4 - last_length + 1, 3)) + 11 == last_length
-    stated = read(0, HEADER_BYTES).partition(b"\x08filesize\0")[2][:8].ljust(8, b"\0")
-    return _ends_at(struct.unpack(">d", stated)[0] if whole else size + 1, size)
-
-
-def _asf(read: Read, size: int) -> Iterator[int]:
-    stated = read(0, HEADER_BYTES).partition(ASF_FILE_PROPERTIES)[2][24:32]
-    return _ends_at(int.from_bytes(stated, "little"), size)
+    if offset - size not in (0, 4 if stride == 192 else 0):
+        raise ValueError(DAMAGED)
 
 
 def _gif(read: Read, size: int) -> Iterator[int]:
@@ -157,7 +98,7 @@ def _gif(read: Read, size: int) -> Iterator[int]:
 
     def byte(offset: int) -> int:
         if offset >= size:
-            raise EOFError
+            raise ValueError(DAMAGED)
         return read(offset, 1)[0]
 
     def palette_bytes(flags: int) -> int:
@@ -172,25 +113,3 @@ def _gif(read: Read, size: int) -> Iterator[int]:
             offset += 1 + length
         offset += 1
         yield offset
-
-
-def _y4m(read: Read, size: int) -> Iterator[int]:
-    """A line of text, then frames of one length, each after the line "FRAME"."""
-    first = offset = read(0, HEADER_BYTES).find(b"\n") + 1
-    while offset < size and (found := read(offset + 1, HEADER_BYTES + 5).find(b"FRAME\n")) < 0:
-        offset += HEADER_BYTES
-    stride = offset + 1 + found - first if offset < size else 1
-    return _ends_at(size + (size - first) % stride, size)
-
-
-WALKS = {
-    "mov": _mp4,
-    "matroska": _matroska,
-    "avi": _avi,
-    "mpegts": _transport_stream,
-    "mpeg": _program_stream,
-    "flv": _flv,
-    "asf": _asf,
-    "gif": _gif,
-    "yuv4mpegpipe": _y4m,
-}

@@ -16,6 +16,7 @@ from gpuseg.io._video_file import EXACT, open_container
 
 TICKS_PER_SECOND = 90_000
 TICK = Fraction(1, TICKS_PER_SECOND)
+LONGEST_STEP = 6 * 3600 * TICKS_PER_SECOND  # MP4 stores a frame's duration in 31 bits
 LONGEST_SIDE = 16384  # of H.264
 BT709_MATRIX = 1  # in the numbering of streams, which is not that of `Colorspace`
 
@@ -39,10 +40,10 @@ class VideoWriter:
         self._step, self._shift = TICKS_PER_SECOND // 25, 0
 
     def write(self, picture: Tensor, time: float) -> None:
-        """Add a (3, H, W) uint8 picture. If the times go back, as in joined recordings, the video goes on."""
+        """Add a (3, H, W) uint8 picture. Where times go back or leap by hours, the video goes on at its pace."""
         ticks = round(time * TICKS_PER_SECOND) + self._shift
         if self._last is not None:
-            if ticks <= self._last:
+            if not 0 < ticks - self._last <= LONGEST_STEP:
                 self._shift += self._last + self._step - ticks
                 ticks = self._last + self._step
             self._step = ticks - self._last

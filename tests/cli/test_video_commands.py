@@ -28,6 +28,7 @@ LOSSLESS = {"codec": "ffv1", "pixels": "bgr0"}
 def clip(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video(Path("a.mkv"), FRAMES, milliseconds=MILLISECONDS, **LOSSLESS)
+    write_video(Path("short.mkv"), FRAMES[:2], **LOSSLESS)  # for tests that only need results to exist
 
 
 def command(*arguments, status=0):
@@ -98,14 +99,14 @@ def test_the_overlay_keeps_times_and_colours_in_a_common_format():
         assert (stream.name, stream.pix_fmt, stream.width, stream.height) == ("h264", "yuv420p", 64, 48)
 
 
-def test_the_overlay_goes_on_when_times_go_back():
+def test_the_overlay_goes_on_when_times_go_back_or_leap():
     from gpuseg.io._video_writer import writing_video
 
     with writing_video(Path("b.mp4"), 47, 63, 1, "") as writer:
-        for time in (0.5, 0.6, 0.6, 0.0, 0.3):
+        for time in (0.5, 0.6, 0.6, 0.0, 0.3, 86_400, 86_401):
             writer.write(FRAMES[0], time)
     with io.read_video("b.mp4") as written:
-        assert (next(written).times + written.start).tolist() == pytest.approx([0.5, 0.6, 0.7, 0.8, 1.1])
+        assert (next(written).times + written.start).tolist() == pytest.approx([0.5, 0.6, 0.7, 0.8, 1.1, 1.4, 2.4])
 
 
 def test_deep_grey_video():
@@ -138,7 +139,7 @@ def test_bad_options_are_refused_before_any_work(options, message):
 
 
 def test_a_missing_video_leaves_earlier_results():
-    foreground()
+    foreground(source="short.mkv")
     before = contents()
     assert "cannot read b.mp4: No such file" in foreground("--overwrite", source="b.mp4", status=2).stderr
     assert "cannot read b.mp4: No such file" in command("shots", "b.mp4", status=2).stderr
@@ -193,8 +194,8 @@ def test_leaving_a_job_early_leaves_whole_results():
 
 
 def test_runs_never_mix():
-    foreground()
-    write_video(Path("b.mkv"), FRAMES[:3], **LOSSLESS)
+    foreground(source="short.mkv")
+    write_video(Path("b.mkv"), FRAMES[:1], **LOSSLESS)
     Path("out/notes.txt").write_text("mine")
     before = contents()
     assert "--overwrite" in foreground(source="b.mkv", status=2).stderr
@@ -202,23 +203,22 @@ def test_runs_never_mix():
     Path("out/overlay.mp4.0123456789ab.part").touch()
     foreground("--overwrite", "--no-overlay", source="b.mkv")
     assert sorted(path.name for path in Path("out").iterdir()) == ["foreground.json", "masks", "notes.txt", "times.csv"]
-    assert len(masks()) == 3
+    assert len(masks()) == 1
 
 
 @pytest.mark.parametrize("name", ["masks/000001.png", "masks/a.png", "overlay.mp4", "times.csv", "foreground.json"])
 def test_the_users_files_are_never_replaced(name):
-    foreground()
+    foreground(source="short.mkv")
     io.write_picture("mine.png", FRAMES[0])
     Path("a.mkv" if name == "overlay.mp4" else "mine.png").replace(Path("out", name))
-    write_video(Path("b.mkv"), FRAMES[:1], **LOSSLESS)
     before = contents()
-    assert f"{name} is in the way" in foreground("--overwrite", source="b.mkv", status=2).stderr
+    assert f"{name} is in the way" in foreground("--overwrite", source="short.mkv", status=2).stderr
     assert contents() == before
 
 
 @pytest.mark.parametrize("source", ["out/overlay.mp4", "out/masks"])
 def test_the_input_is_never_replaced(source):
-    foreground()
+    foreground(source="short.mkv")
     before = contents()
     assert "choose another output folder" in foreground("--overwrite", source=source, status=2).stderr
     assert contents() == before

@@ -38,6 +38,9 @@ KINDS = {
     "wmv2.wmv": {"codec": "wmv2", "encoding": {"qmax": "2"}},
     "moving.gif": {"codec": "gif", "pixels": "rgb8"},
     "raw.y4m": {"codec": "rawvideo"},
+    "mpeg2.mxf": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
+    "vp8.ogv": {"codec": "libvpx", "muxing": {"page_duration": "40000"}},
+    "bare.h264": {},
 }
 
 
@@ -89,19 +92,46 @@ def test_each_format_is_read_whole_and_never_passes_when_truncated(name):
     for share in (0.1, 0.5, 0.7, 0.85):
         Path(name).write_bytes(data[: int(len(data) * share) | 1])
         frames, message = read_until_error(name)
-        assert "truncated" in message or "cut short" in message
+        assert "truncated" in message
         assert all(map(torch.equal, frames, whole))
     assert len(frames) >= 5
 
 
-@pytest.mark.parametrize("name", ["plain.mp4", "mjpeg.avi", "raw.y4m", "h264.flv", "sound.mkv"])
-def test_every_frame_before_a_cut_is_delivered(name):
+@pytest.mark.parametrize(
+    "name", ["plain.mp4", "mjpeg.avi", "raw.y4m", "h264.flv", "sound.mkv", "wmv2.wmv", "mpeg2.mxf"]
+)
+def test_a_cut_between_frames_is_found_and_costs_only_frames_that_are_reordered(name):
     data = write_video(Path(name), NOISY, **KINDS[name]).read_bytes()
-    stored = packets(name)
-    for kept in range(8, 14):
+    whole, stored = read(name)[0], packets(name)
+    held = {"plain.mp4": 2, "h264.flv": 2, "sound.mkv": 2, "mpeg2.mxf": 1}.get(name, 0)
+    for kept in (8, 9, 10):
         Path(name).write_bytes(data[: stored[kept][0]])
-        first_lost = min(pts for _, _, pts in stored[kept:])
-        assert len(read_until_error(name)[0]) == sum(pts < first_lost for _, _, pts in stored)
+        frames = read_until_error(name)[0]
+        assert all(map(torch.equal, frames, whole))
+        assert len(frames) == kept - held or name == "wmv2.wmv"  # whose frames share packets
+
+
+def test_an_ogg_file_needs_all_of_its_last_page():
+    data = write_video(Path("a.ogv"), NOISY, **KINDS["vp8.ogv"]).read_bytes()
+    for end in (data.rindex(b"OggS"), data.rindex(b"OggS") + 10, len(data) - 1):
+        Path("a.ogv").write_bytes(data[:end])
+        assert "truncated" in read_until_error("a.ogv")[1]
+
+
+def test_a_cut_just_inside_a_transport_packet_is_found():
+    data = write_video(Path("a.m2ts"), NOISY).read_bytes()
+    Path("a.m2ts").write_bytes(data[: len(data) - 192 + 1])
+    assert "truncated" in read_until_error("a.m2ts")[1]
+
+
+def test_frames_without_timestamps_follow_at_the_stated_rate():
+    write_video(Path("a.mpg"), NOISY)  # several small frames share a packet, and its timestamp
+    assert read("a.mpg")[1] == pytest.approx([index / 25 for index in range(20)])
+    with av.open("a.h264", "w") as container:
+        stream = container.add_stream("libx264", 60, width=64, height=48)
+        for frame in [*(av.VideoFrame(64, 48) for _ in range(4)), None]:
+            container.mux(stream.encode(frame))
+    assert read("a.h264")[1] == pytest.approx([index / 60 for index in range(4)])
 
 
 @pytest.mark.parametrize("name", ["plain.mp4", "mjpeg.avi", "sound.mkv", "h264.ts"])
@@ -233,12 +263,7 @@ def test_cover_art_is_not_the_video(with_video):
 def test_a_change_of_size_names_the_frame():
     parts = [write_video(Path("part.h264"), each).read_bytes() for each in (FRAMES[:5], FRAMES[:5, :, :32])]
     Path("both.h264").write_bytes(b"".join(parts))
-    with av.open("both.h264") as source, av.open("a.ts", "w") as output:
-        stream = output.add_stream_from_template(source.streams.video[0])
-        for index, packet in enumerate(packet for packet in source.demux() if packet.size):
-            packet.stream, packet.pts, packet.dts, packet.time_base = stream, index, index, Fraction(1, 25)
-            output.mux(packet)
-    frames, message = read_until_error("a.ts")
+    frames, message = read_until_error("both.h264")
     assert len(frames) == 5 and "is 64 x 32" in message and "are 64 x 48" in message
 
 
@@ -307,6 +332,21 @@ def test_a_folder_is_read_in_natural_order_without_what_is_no_frame():
     Path("in/notes.txt").touch()
     frames, times = read("in", frame_rate=10)
     assert frames.equal(FRAMES[:4]) and times == [0, 0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["t0.04", "t0.08", "t0.1", "t0.12", "t0.2", "t1", "t1.5"],
+        ["1.1", "1.2", "1.10", "1.11", "2.1"],
+        ["2024.2.3", "2024.2.11", "2024.11.1"],
+        ["frame", "frame (2)", "frame (10)"],
+    ],
+)
+def test_natural_order_tells_decimals_from_counters(stems):
+    for level, stem in enumerate(stems):
+        io.write_picture(f"in/{stem}.png", torch.full((3, 1, 1), level, dtype=torch.uint8))
+    assert read("in")[0][:, 0, 0, 0].tolist() == list(range(len(stems)))
 
 
 def test_a_grey_file_among_colour_frames_is_colour():
