@@ -6,7 +6,8 @@ from torch.nn.functional import interpolate
 
 from benchmarks import data
 from benchmarks.counters import count
-from benchmarks.shots import CLIPS, Studio, read_clip
+from benchmarks.shots import CLIPS, Studio
+from gpuseg.io import read_video
 from gpuseg.video import ShotDetector, shots
 from tests.samples import seeded
 
@@ -101,7 +102,7 @@ def test_real_clips(name):
     pytest.importorskip("av")
     if not (data.FOLDER / "video").is_dir():
         pytest.skip("needs the clips under GPUSEG_DATA")
-    frames = read_clip(name)
+    frames = [clip.frames for clip in read_video(data.FOLDER / "video" / f"{name}.mp4", clip_length=128)]
     if name == "fades":  # frames 82 to 85 and 165 to 168 are black, so either of each middle two is right
         assert shots(frames).tolist() == []
         assert shots(frames, fades=True).tolist() == pytest.approx([83.5, 166.5], abs=0.5)
@@ -162,7 +163,8 @@ def test_many_streams_are_padded():
 
 
 def test_iterables_and_empty_clips():
-    assert shots(frame[None] for frame in FILM).tolist() == FILM_CUTS
+    sizes = [1, 39, *[0] * 70, 47]  # so many clips that the cuts found are compacted on the way
+    assert shots(iter(FILM.split(sizes))).tolist() == FILM_CUTS
     for nothing in (shots([]), shots(FILM[:0]), ShotDetector().flush()):
         assert (nothing.shape, nothing.dtype) == ((0,), torch.int64)
 
