@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, lru_cache
 from itertools import count, islice
 from pathlib import Path
@@ -26,13 +26,15 @@ from gpuseg.jobs._worker import Worker
 try:
     import cloudpickle
     import distributed
+    from distributed.client import ClosedClientError
     from distributed.comm import get_address_host
 except ImportError:
     raise ValueError("--scheduler needs Dask; install it with pip install 'gpuseg[dask]'") from None
 
 TASK_IMAGES = 256
 TASKS_PER_THREAD = 2  # in flight: one running, and one ready to follow it
-SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS, SECONDS_BEFORE_NOTE = 10, 1, 10
+SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_COUNTS = 10, 0.02, 1
+EMPTY_COUNTS_BEFORE_NOTE = 10
 
 _seat_lock = ExitStack()  # held for as long as a worker's process lives
 
@@ -40,6 +42,8 @@ _seat_lock = ExitStack()  # held for as long as a worker's process lives
 class Cluster:
     def __init__(self, address: str, plan: Plan, device: str) -> None:
         self._address = address
+        self._threads: Counter[str] = Counter()  # of the workers, by host
+        self._next_count, self._empty_counts = 0.0, 0
         # With a name of its own, so that a worker keeps what it has learnt for this run and no other
         self._job = cloudpickle.dumps((uuid.uuid4(), plan._replace(base=Path.cwd()), device))
         self._connect().close()
@@ -48,7 +52,9 @@ class Cluster:
         try:
             with self._connect() as client:
                 yield from self._run_until_known(client, iter(sources), total)
-        except (OSError, ValueError, CancelledError) as error:
+        except ValueError as error:
+            raise RunStopped(str(error)) from error
+        except (OSError, CancelledError, ClosedClientError) as error:
             raise RunStopped(f"lost the Dask scheduler at {self._address}; run again to resume") from error
 
     def _connect(self) -> distributed.Client:
@@ -73,28 +79,29 @@ class Cluster:
         self, client: distributed.Client, sources: Iterator[Source], left: int, killers: list[Source]
     ) -> Iterator[Report]:
         flying: dict[distributed.Future, list[Source]] = {}
-        note_at = time.monotonic() + SECONDS_BEFORE_NOTE
         while left or flying:
-            if client.status != "running":
-                raise ConnectionError
-            threads: Counter[str] = Counter()
-            for worker, its_threads in client.nthreads().items():
-                threads[get_address_host(worker)] += its_threads
-            if threads:
-                note_at = time.monotonic() + SECONDS_BEFORE_NOTE
-            elif time.monotonic() > note_at:
-                logging.getLogger("gpuseg").warning("note: waiting for a worker to join the Dask cluster")
-                note_at = float("inf")
-
-            room = TASKS_PER_THREAD * max(threads.total(), 1)
+            self._count_threads(client)
+            room = TASKS_PER_THREAD * max(self._threads.total(), 1)
             while left and len(flying) < room:
                 task = list(islice(sources, min(TASK_IMAGES, 1 + left // (2 * room))))  # smaller towards the end
                 left -= len(task)
-                flying[client.submit(_work, self._job, pickle.dumps(task), dict(threads), pure=False)] = task
-            with suppress(TimeoutError):
-                distributed.wait(list(flying), timeout=SECONDS_BETWEEN_LOOKS, return_when="FIRST_COMPLETED")
+                flying[client.submit(_work, self._job, pickle.dumps(task), dict(self._threads), pure=False)] = task
+            time.sleep(SECONDS_BETWEEN_LOOKS)
             for future in [future for future in flying if future.done()]:
                 yield from _reports(future, flying.pop(future), killers)
+
+    def _count_threads(self, client: distributed.Client) -> None:
+        """Keep up with the workers that join and leave."""
+        if client.status != "running":
+            raise ConnectionError
+        if time.monotonic() < self._next_count:
+            return
+        self._threads, self._next_count = Counter(), time.monotonic() + SECONDS_BETWEEN_COUNTS
+        for worker, threads in client.nthreads().items():
+            self._threads[get_address_host(worker)] += threads
+        self._empty_counts = 0 if self._threads else self._empty_counts + 1
+        if self._empty_counts == EMPTY_COUNTS_BEFORE_NOTE:
+            logging.getLogger("gpuseg").warning("note: waiting for a worker to join the Dask cluster")
 
 
 def _reports(future: distributed.Future, task: list[Source], killers: list[Source]) -> Iterator[Report]:
