@@ -8,12 +8,16 @@ from torch import Tensor
 
 SCHEMA = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
 
+# A compiled call refuses subclasses such as torchvision's `Image`, and `as_subclass` cannot be traced. A view of
+# another shape is a plain tensor. It gets so many axes since Inductor can fail on 4-D views of symbolic size.
+SPARE_AXES = 5
+
 
 class Packed(NamedTuple):
     """Numbers stay out of the text, so that a compiled graph can leave them symbolic."""
 
     layout: str  # (args, kwargs) as a Python literal, in which {"tensors": 0} stands for tensors[0]
-    tensors: list[Tensor]  # each with one more axis in front
+    tensors: list[Tensor]
     integers: list[int]
     reals: list[float]
 
@@ -27,10 +31,7 @@ def pack(args: tuple, kwargs: dict[str, Any]) -> Packed:
     stores: dict[str, list] = {"tensors": [], "integers": [], "reals": []}
     positional = _describe(args, stores)
     named = "".join([f"{name!r}: {_describe(value, stores)}, " for name, value in kwargs.items()])
-    # A compiled call refuses subclasses such as torchvision's `Image`, and `as_subclass` cannot be traced.
-    # A view is a plain tensor, and the compiler keeps it if it has another shape.
-    tensors = [tensor.unsqueeze(0) for tensor in stores["tensors"]]
-    return Packed(f"({positional}, {{{named}}})", tensors, stores["integers"], stores["reals"])
+    return Packed(f"({positional}, {{{named}}})", stores["tensors"], stores["integers"], stores["reals"])
 
 
 def _describe(value: Any, stores: dict[str, list]) -> str:
@@ -41,6 +42,9 @@ def _describe(value: Any, stores: dict[str, list]) -> str:
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if isinstance(value, Tensor):
         kind = "tensors"
+        if torch.compiler.is_dynamo_compiling() and type(value) not in (Tensor, torch.nn.Parameter):
+            stores[kind].append(value[(None,) * SPARE_AXES])
+            return f"{{'view': {len(stores[kind]) - 1}}}"
     elif isinstance(value, int | torch.SymInt):
         kind = "integers"
     elif isinstance(value, float | torch.SymFloat):
@@ -61,8 +65,9 @@ def unpack(packed: Packed) -> tuple[tuple, dict[str, Any]]:
     def restore(value: Any) -> Any:
         if isinstance(value, dict):
             ((kind, position),) = value.items()
-            stored = getattr(packed, kind)[position]
-            return stored.squeeze(0) if kind == "tensors" else stored
+            if kind == "view":
+                return packed.tensors[position].squeeze(tuple(range(SPARE_AXES)))
+            return getattr(packed, kind)[position]
         return type(value)(map(restore, value)) if isinstance(value, list | tuple) else value
 
     args, kwargs = ast.literal_eval(packed.layout)

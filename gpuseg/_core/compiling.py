@@ -13,7 +13,7 @@ from gpuseg._core.arguments import SCHEMA, Packed, pack, unpack
 P = ParamSpec("P")
 R = TypeVar("R")
 
-TAGS = (torch.Tag.cudagraph_unsafe,)  # every stage waits for the host
+TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.flexible_layout)  # every stage waits for the host, and takes any strides
 
 
 def compilable(
@@ -35,7 +35,6 @@ def compilable(
             _define_gradient(name, function)
         first_name = next(iter(inspect.signature(function).parameters))
 
-        @wraps(function)
         def dispatch(*args: P.args, **kwargs: P.kwargs) -> Any:
             if not torch.compiler.is_compiling():  # an operator's first call would import the compiler
                 return function(*args, **kwargs)
@@ -45,7 +44,7 @@ def compilable(
 
         # Recompilations are limited for each code object, so functions must not share one.
         dispatch.__code__ = dispatch.__code__.replace(co_name=function.__name__)
-        return dispatch
+        return wraps(function)(dispatch)
 
     return decorate
 

@@ -23,8 +23,8 @@ FUNCTIONS = [
     *(regions.snap, regions.pool, regions.paint, features.stack, graph.felzenszwalb, graph.connected_components),
 ]
 DIFFERENTIABLE = (regions.pool, regions.paint)
-COMPILED_CASES = [case for case in CASES if (case.covers or case.function) in FUNCTIONS]
-LAST_CASES = list({case.function: case for case in COMPILED_CASES if not case.covers}.values())
+COMPILED_CASES = [case for case in CASES if case.function in FUNCTIONS]
+LAST_CASES = list({case.function: case for case in COMPILED_CASES}.values())
 
 IMAGES, LABELS = scenes(3, 3, 16, 20) / 255, regions.relabel(label_maps(3, 16, 20))
 VOLUMES, VOLUME_LABELS = scenes(2, 2, 6, 7, 8), label_maps(2, 6, 7, 8)
