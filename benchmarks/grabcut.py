@@ -3,6 +3,7 @@
 import json
 import time
 from functools import partial
+from itertools import islice
 from statistics import mean
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpuseg.segment import grabcut
 
 FOLDER = data.FOLDER / "grabcut"
 OBJECT, UNSCORED = 255, 128  # in the truth
+BSDS_OBJECTS = 6  # OpenCV takes a second or more for each
 
 
 def examples():
@@ -54,36 +56,34 @@ def error(mask, truth, box):
     return 100 * (mask != (truth == OBJECT))[truth != UNSCORED].float().mean().item()
 
 
-def opencv(image, boxes, scribbles=None):
+def cut_on(device, image, box, scribbles=None):
+    return grabcut(image.to(device), boxes=box, scribbles=None if scribbles is None else scribbles.to(device)).cpu()
+
+
+def opencv(image, box):
     import cv2
 
-    x0, y0, x1, y1 = boxes
+    x0, y0, x1, y1 = box
     state = np.full(image.shape[1:], cv2.GC_BGD, np.uint8)
     state[y0:y1, x0:x1] = cv2.GC_PR_FGD
     if state.all():  # it needs some background to start from
         state[[0, -1]] = state[:, [0, -1]] = cv2.GC_PR_BGD
-    if scribbles is not None:
-        state[scribbles.numpy() == 1], state[scribbles.numpy() == 2] = cv2.GC_FGD, cv2.GC_BGD
     cv2.setRNGSeed(0)
     cv2.grabCut(image.movedim(0, 2).contiguous().numpy(), state, None, None, None, 5, cv2.GC_INIT_WITH_MASK)
     return torch.from_numpy(state % 2 == 1)
 
 
 def versus(bench, name, cases, *, judged=False):
-    """Add the error and the speed of both, from one run each of (image, box, truth, scribbles) cases."""
+    """Add the error and the speed of both, from one run each of (image, box, truth) cases."""
     if not bench.has("cv2", f"{name}, OpenCV"):
         return
     cases = cases[:1] if bench.quick else cases
-
-    def ours(image, boxes, scribbles):
-        marks = None if scribbles is None else scribbles.to(bench.device)
-        return grabcut(image.to(bench.device), boxes=boxes, scribbles=marks).cpu()
-
+    ours = partial(cut_on, bench.device)
     errors, seconds = {ours: [], opencv: []}, {ours: 0, opencv: 0}
-    for image, box, truth, scribbles in cases:
+    for image, box, truth in cases:
         for method, seen in errors.items():
             start = time.perf_counter()
-            mask = method(image, box, scribbles)
+            mask = method(image, box)
             seconds[method] += (time.perf_counter() - start) / len(cases)
             seen.append(error(mask, truth, box))
     theirs, wins = round(mean(errors[opencv]), 2), sum(a < b for a, b in zip(*errors.values(), strict=True))
@@ -96,20 +96,23 @@ def versus(bench, name, cases, *, judged=False):
 def accuracy(bench):
     if FOLDER.is_dir():
         given = list(examples())[-1:] if bench.quick else list(examples())
-        versus(bench, "Boxes", [(image, box, truth, None) for image, box, truth, _ in given], judged=True)
-        versus(bench, "Boxes and scribbles", given)
-        found = [error(grabcut(i.to(bench.device), scribbles=s.to(bench.device)), t, b) for i, b, t, s in given]
-        bench.row("Scribbles alone: error", mean(found), "%")
+        versus(bench, "Boxes", [(image, box, truth) for image, box, truth, _ in given], judged=True)
+        for name, boxed in ("Boxes and scribbles", True), ("Scribbles alone", False):
+            errors = [
+                error(cut_on(bench.device, image, box if boxed else None, scribbles), truth, box)
+                for image, box, truth, scribbles in given[::3]
+            ]
+            bench.row(f"{name}: error", mean(errors), "%", detail=f"on {len(errors)} of the pictures")
     if data.BSDS.is_dir() and not bench.quick and bench.has("scipy", "BSDS objects") and data.annotations():
-        objects = list(bsds_objects())
-        for share, some in [(0.02, objects[::4]), (0.15, objects[2::4])]:
-            cases = [(image, box_around(truth, share), truth, None) for image, truth in some]
+        objects = list(islice(bsds_objects(), BSDS_OBJECTS))
+        for share, some in [(0.02, objects[::2]), (0.15, objects[1::2])]:
+            cases = [(image, box_around(truth, share), truth) for image, truth in some]
             versus(bench, f"BSDS objects, box {share:.0%} wider on each side", cases)
 
 
 def large(bench):
-    """One photograph enlarged to 12 megapixels, and pasted at its own size into a mosaic of that many."""
-    height, width = (642, 962) if bench.quick else (3000, 4000)
+    """One photograph enlarged to 6 megapixels, and pasted at its own size into a mosaic of that many."""
+    height, width = (642, 962) if bench.quick else (2000, 3000)
     mosaic, enlarged = data.mosaic(height, width), data.resized(data.photographs(1), (height, width))[0]
     for name, image, box in [
         ("Small object", mosaic, (100, 50, 400, 280)),
@@ -117,8 +120,11 @@ def large(bench):
     ]:
         call = partial(grabcut, image.to(bench.device), boxes=box)
         peak = count(call, bench.device).peak_bytes / (height * width)
+        start = time.perf_counter()  # counting has warmed it up
+        call().cpu()
+        seconds = time.perf_counter() - start
         case = f"{name} in {height * width / 1e6:.2g} megapixels"
-        bench.row(case, bench.seconds(call, repeats=1)[0], " s", detail=f"peak of {peak:.0f} bytes per pixel")
+        bench.row(case, seconds, " s", detail=f"peak of {peak:.0f} bytes per pixel")
 
 
 def run(bench):
