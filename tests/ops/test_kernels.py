@@ -1,4 +1,12 @@
-"""Every kernel against its PyTorch twin: on the GPU if there is one, or else in Triton's interpreter."""
+"""Every kernel against its PyTorch twin: on the GPU if there is one, or else in Triton's interpreter.
+
+Results must have the same bits, and come of IEEE arithmetic alone, unless a file of `workloads/` declares:
+- `TOLERANCES = {operation: rule}`, for the results of that operation;
+- `RESULT_TOLERANCE = rule`, for the results of the file's own `calls`;
+- `FUSED = {operation}`, to let that operation's kernels fuse a product with a sum. TF32 is never allowed.
+A rule is `{"rtol": ..., "atol": ...}`, which leaves integers exact, or a function that asserts, which is given
+the actual and the expected result, followed by the operation's arguments.
+"""
 
 import inspect
 import json
@@ -25,39 +33,68 @@ TWINS = [import_module(f"gpuseg.ops.{path.stem}") for path in Path(ops.__file__)
 WORKLOADS = [
     import_module(f"tests.ops.workloads.{path.stem}") for path in sorted(Path(__file__).parent.glob("workloads/*.py"))
 ]
-POINTERS = {torch.bool: "*i1", torch.int32: "*i32", torch.int64: "*i64", torch.float32: "*fp32"}
+TOLERANCES = {operation: rule for stage in WORKLOADS for operation, rule in getattr(stage, "TOLERANCES", {}).items()}
+FUSED = {operation for stage in WORKLOADS for operation in getattr(stage, "FUSED", ())}
+POINTERS = {
+    **{torch.bool: "*i1", torch.uint8: "*u8", torch.uint16: "*u16"},
+    **{torch.int8: "*i8", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"},
+    **{torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.float64: "*fp64"},
+}
+OPTIONS = ("enable_fp_fusion", "num_warps", "num_stages")
 
 
 def run_workloads(device):
     """Calls that between them reach every kernel. Each file of `workloads/` lists those of one stage."""
-    calls = [call for stage in WORKLOADS for call in stage.calls(torch.device(device))]
+    stages = [stage.calls(torch.device(device)) for stage in WORKLOADS]
     with RequireDevice():
-        return [call() for call in calls]
+        return [[call() for call in calls] for calls in stages]
 
 
-def checked_against_torch(twin, operation, calls):
+def assert_agree(name, rule, actual, expected, arguments=()):
+    if callable(rule):
+        rule(actual, expected, *arguments)
+        return
+    for a, b in zip(tensors_of(actual), tensors_of(expected), strict=True):
+        assert a.dtype == b.dtype, name
+        if rule and a.is_floating_point():
+            torch.testing.assert_close(a, b, **rule, msg=lambda text: f"{name}: {text}")
+        else:
+            assert a.equal(b), name
+
+
+def checked_against_torch(twin, operation, calls, running):
     def call(*arguments):
         with gpuseg.options(backend="torch"):
             expected = operation(*tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, arguments))
+        running.append(operation)
         actual = twin(*arguments)
-        for a, b in zip(tensors_of(actual), tensors_of(expected), strict=True):
-            assert a.dtype == b.dtype, operation
-            assert a.equal(b), operation
+        running.pop()
+        assert_agree(operation.__name__, TOLERANCES.get(operation), actual, expected, arguments)
         calls.add(operation)
         return actual
 
     return call
 
 
-def recording(run, launches):
-    def call(program, *arguments, grid, warmup, enable_fp_fusion, **constants):
+def type_of(value, annotation):
+    if torch.is_tensor(value):
+        return POINTERS[value.dtype]
+    if isinstance(value, float):
+        return "fp64" if str(annotation) == "fp64" else "fp32"
+    return "i1" if isinstance(value, bool) else "i64"
+
+
+def recording(run, launches, running):
+    def call(program, *arguments, grid, warmup, **keywords):
         given = dict(zip(program.arg_names, arguments, strict=False))
-        fixed = constants | {name: None for name, value in given.items() if value is None}
-        types = {name: POINTERS[value.dtype] if torch.is_tensor(value) else "i64" for name, value in given.items()}
+        options = {name: value for name, value in keywords.items() if name in OPTIONS}
+        fixed = {name: value for name, value in keywords.items() if name not in OPTIONS}
+        fixed |= {name: None for name, value in given.items() if value is None}
+        types = {name: type_of(value, program.fn.__annotations__.get(name)) for name, value in given.items()}
         signature = {name: "constexpr" if name in fixed else types[name] for name in program.arg_names}
-        options = {"enable_fp_fusion": enable_fp_fusion}
-        launches.add(json.dumps([program.fn.__module__, program.fn.__name__, signature, fixed, options]))
-        return run(program, *arguments, grid=grid, warmup=warmup, **options, **constants)
+        may_fuse = not FUSED.isdisjoint(running)
+        launches.add(json.dumps([program.fn.__module__, program.fn.__name__, signature, fixed, options, may_fuse]))
+        return run(program, *arguments, grid=grid, warmup=warmup, **keywords)
 
     return call
 
@@ -78,13 +115,13 @@ def operations():
 @pytest.fixture(scope="module")
 def kernel_run(device):
     """Run the workloads on kernels, comparing every call with PyTorch. Unwritten memory is poisoned."""
-    calls, launches = set(), set()
+    calls, launches, running = set(), set(), []
     with pytest.MonkeyPatch.context() as patch, gpuseg.options(backend="triton"):
         for operation, twins in operations():
             twin = getattr(twins, operation.__name__)
-            patch.setattr(twins, operation.__name__, checked_against_torch(twin, operation, calls))
+            patch.setattr(twins, operation.__name__, checked_against_torch(twin, operation, calls, running))
         program_type = type(import_module("gpuseg.ops.launch").lanes)
-        patch.setattr(program_type, "run", recording(program_type.run, launches))
+        patch.setattr(program_type, "run", recording(program_type.run, launches, running))
         torch.use_deterministic_algorithms(True)  # which fills `empty` tensors with NaN or the largest integer
         try:
             results = run_workloads(device)
@@ -96,8 +133,9 @@ def kernel_run(device):
 def test_results_equal_those_of_pytorch_on_the_cpu(kernel_run):
     with gpuseg.options(backend="torch"):
         expected = run_workloads("cpu")
-    for a, b in zip(tensors_of(kernel_run[0]), tensors_of(expected), strict=True):
-        assert a.cpu().equal(b)
+    actual = tree_map(lambda x: x.cpu() if torch.is_tensor(x) else x, kernel_run[0])
+    for stage, *results in zip(WORKLOADS, actual, expected, strict=True):
+        assert_agree(stage.__name__, getattr(stage, "RESULT_TOLERANCE", None), *results)
 
 
 def test_every_operation_and_kernel_was_compared(kernel_run):
@@ -130,12 +168,11 @@ def test_kernels_compile_to_ieee_arithmetic(architecture, kernel_run):
     assert compiler.returncode == 0, compiler.stderr
     compiled = json.loads(compiler.stdout)
     assert len(compiled) == len(launches)
-    for kernel in compiled:
+    for kernel, (*_, may_fuse) in zip(compiled, launches, strict=True):
         assert kernel["cubin_bytes"] > 0
-        inexact = re.findall(
-            r"\b(?:fma|mad)\.\S*f32|\S*\.(?:approx|full|ftz)\b\S*|\b(?:mul|add|sub)\.f32", kernel["ptx"]
-        )
-        assert not inexact, kernel["name"]
+        assert not re.findall(r"\S*\.(?:approx|full|ftz|tf32)\b\S*", kernel["ptx"]), kernel["name"]
+        fused = re.findall(r"\b(?:fma|mad)\.\S*f32|\b(?:mul|add|sub)\.f32", kernel["ptx"])
+        assert may_fuse or not fused, kernel["name"]
 
 
 def test_auto_uses_kernels_on_cuda_alone():
