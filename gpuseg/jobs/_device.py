@@ -1,6 +1,8 @@
 """Chooses the device of a run."""
 
+import ctypes
 import os
+import platform
 import re
 
 import torch
@@ -28,3 +30,9 @@ def check_device_name(name: str) -> int:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def trim_heap() -> None:
+    """Give freed host memory back to the system. glibc keeps it for each thread, and a long run's peak creeps up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

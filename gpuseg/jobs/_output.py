@@ -1,7 +1,7 @@
 """The output folder as a whole. It keeps run.json true, and knows which images have been begun."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from gpuseg.jobs._layout import FAILURES_NAME, OVERLAY, RECORD_NAME, Record
 from gpuseg.jobs._locks import locked
 from gpuseg.jobs._marks import is_result
 from gpuseg.jobs._outcome import RunStopped
-from gpuseg.jobs._sources import HEADERS_BEFORE_WORK, Listing, Source, looks_like_result
+from gpuseg.jobs._sources import HEADERS_BEFORE_WORK, Listing, Names, Source, looks_like_result
 from gpuseg.jobs._walk import walk
 
 
@@ -55,21 +55,17 @@ class OutputFolder:
 
     def sources(self) -> Iterator[Source]:
         """Yield the listing, with first the images that have no labels, so that a resumed run gets to work at once."""
-        later: dict[tuple[bool, bool], list[tuple[Path, list[str]]]] = {}
+        later: dict[tuple[bool, bool], list[tuple[Path, Names]]] = {}
         for name, folder in self._listing.folders.items():
-            not_begun = _without_labels(self._path / name, folder.files)
-            kinds: dict[tuple[bool, bool], list[str]] = {}
-            for file in folder.files:
-                kinds.setdefault((looks_like_result(file), file not in not_begun), []).append(file)
-            del not_begun
-            yield from self._sources_in(name, kinds.pop((False, False), []), begun=False)
+            kinds = _by_kind(folder.files, self._path / name)
+            yield from self._sources_in(name, kinds.pop((False, False), ()), begun=False)
             for kind, files in kinds.items():
                 later.setdefault(kind, []).append((name, files))
-        for (_, begun), folders in sorted(later.items()):
-            for name, files in folders:
-                yield from self._sources_in(name, files, begun)
+        for kind in sorted(later):
+            for name, files in later[kind]:
+                yield from self._sources_in(name, files, begun=kind[1])
 
-    def _sources_in(self, name: Path, files: list[str], begun: bool) -> Iterator[Source]:
+    def _sources_in(self, name: Path, files: Iterable[str], begun: bool) -> Iterator[Source]:
         folder = self._listing.folders[name].path
         return (Source(f"{folder}{os.sep}{file}", f"{name}{os.sep}{file}", begun) for file in files)
 
@@ -145,8 +141,13 @@ def _files(
     return (folder.path / name for folder in walk(root, keep, on_error, enter) for name in folder.files)
 
 
-def _without_labels(folder: Path, images: list[str]) -> set[str]:
-    missing = set(images)
-    with suppress(OSError), os.scandir(folder) as entries:
+def _by_kind(images: Names, results: Path) -> dict[tuple[bool, bool], Names]:
+    """Sort a folder's images by whether they look like results, and whether they have labels in `results`."""
+    files = list(images)
+    missing = set(files)
+    with suppress(OSError), os.scandir(results) as entries:
         missing.difference_update(_layout.image_of(one.name) for one in entries if not one.name.endswith(OVERLAY))
-    return missing
+    kinds: dict[tuple[bool, bool], list[str]] = {}
+    for file in files:
+        kinds.setdefault((looks_like_result(file), file not in missing), []).append(file)
+    return {kind: Names(names) for kind, names in kinds.items()}

@@ -1,7 +1,8 @@
 """Finds the images of a run, and the name that each has in the output folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +22,31 @@ class Source(NamedTuple):
     begun: bool = False  # a file stood under its labels' name when the run started
 
 
+class Names:
+    """File names packed into one string, which takes a sixth of the memory of a list."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._packed, self._count = "/".join(names), len(names)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return (name[0] for name in re.finditer("[^/]+", self._packed))
+
+
+class Images(NamedTuple):
+    """Those of one folder."""
+
+    path: Path
+    files: Names
+
+
 class Listing:
     """The files named and the images under the folders named, once each."""
 
     def __init__(self, inputs: Sequence[FilePath]) -> None:
-        self.folders: dict[Path, Folder] = {}  # by their names in the output folder
+        found: dict[Path, Folder] = {}
         self.unlisted: dict[Path, OSError] = {}  # folders that could not be opened
         self._headers_left = HEADERS_BEFORE_WORK
         paths = _existing(inputs)
@@ -34,12 +55,11 @@ class Listing:
             name = _absolute(given).relative_to(root)
             if given.is_dir():
                 for folder in walk(given, _is_image_name, self.unlisted.__setitem__):
-                    self._add(name / folder.path.relative_to(given), folder)
+                    self._add(found, name / folder.path.relative_to(given), folder)
             elif given.name not in (RECORD_NAME, FAILURES_NAME):
-                self._add(name.parent, Folder(given.parent, [given.name]))
-        if len(paths) > 1:
-            for folder in self.folders.values():
-                folder.files[:] = dict.fromkeys(folder.files)
+                self._add(found, name.parent, Folder(given.parent, [given.name]))
+        # By their names in the output folder. Inputs may overlap.
+        self.folders = {name: Images(path, Names(dict.fromkeys(files))) for name, (path, files) in found.items()}
         if not self.folders:
             for error in self.unlisted.values():
                 raise error
@@ -53,9 +73,9 @@ class Listing:
     def paths(self) -> Iterator[Path]:
         return (folder.path / file for folder in self.folders.values() for file in folder.files)
 
-    def _add(self, name: Path, folder: Folder) -> None:
+    def _add(self, found: dict[Path, Folder], name: Path, folder: Folder) -> None:
         if files := [file for file in folder.files if not self._is_known_result(folder.path, file)]:
-            self.folders.setdefault(name, Folder(folder.path, [])).files.extend(files)
+            found.setdefault(name, Folder(folder.path, [])).files.extend(files)
 
     def _is_known_result(self, folder: Path, file: str) -> bool:
         if not self._headers_left or not (looks_like_result(file) or (folder.name == MASKS and MASK_NAME.match(file))):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gpuseg import viz
+from gpuseg.jobs._device import trim_heap
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped
 from gpuseg.jobs._output import working_in
 from gpuseg.jobs._plan import Plan
@@ -53,6 +54,8 @@ class Worker:
                 earlier = len(writes)  # these overlap with this batch, and no later one
                 for write in self._segment_each(batch):
                     writes.append(writers.submit(write))
+                if batch and self._device.type == "cpu":
+                    trim_heap()
                 while writes and (earlier > 0 or writes[0].done()):
                     earlier -= 1
                     yield writes.popleft().result()
