@@ -19,6 +19,16 @@ every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_batched_case = pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
 
 
+BASELINES = {}
+
+
+def baseline(case, device):
+    """Return the result under default settings, which many tests compare with."""
+    if (key := (id(case), device)) not in BASELINES:
+        BASELINES[key] = case.run(case.on(device))
+    return BASELINES[key]
+
+
 def test_every_public_function_has_a_case():
     covered = {case.covers or case.function for case in CASES}
     missing = [
@@ -35,7 +45,7 @@ def test_every_public_function_has_a_case():
 @every_batched_case
 def test_batched_equals_single(case, device):
     tensors = case.on(device)
-    together = case.run(tensors)
+    together = baseline(case, device)
     for item in range(len(together[0])):
         alone = case.run({name: tensor[item] for name, tensor in tensors.items()})
         case.assert_same(case.unpad([result[item] for result in together], alone), alone)
@@ -54,18 +64,18 @@ def test_list_of_mixed_sizes_equals_single(case, device):
 
 @every_batched_case
 def test_empty_batch(case, device):
-    full = case.run(case.on(device))
+    full = baseline(case, device)
     empty = case.run({name: tensor[:0] for name, tensor in case.on(device).items()})
     assert [(len(t), t.ndim, t.dtype, t.device) for t in empty] == [(0, t.ndim, t.dtype, device) for t in full]
 
 
 @every_case
-@pytest.mark.parametrize("chunk_bytes", [1, 600_000])
-def test_chunked_equals_whole(case, chunk_bytes, device):
+def test_chunked_equals_whole(case, device):
     with gpuseg.options(chunk_bytes=2**40):
         whole = case.run(case.on(device))
-    with gpuseg.options(chunk_bytes=chunk_bytes):
-        case.assert_same(case.run(case.on(device)), whole)
+    for chunk_bytes in (1, 600_000):
+        with gpuseg.options(chunk_bytes=chunk_bytes):
+            case.assert_same(case.run(case.on(device)), whole)
 
 
 @contextmanager
@@ -97,7 +107,7 @@ MAY_CHANGE_ROUNDING = {"tf32", "one-thread", "torch-backend"}
 @every_case
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_settings_change_nothing(case, setting, device):
-    expected = case.run(case.on(device))
+    expected = baseline(case, device)
     with SETTINGS[setting](device):
         actual = case.run(case.on(device))
     case.assert_same(actual, expected, exactly=setting not in MAY_CHANGE_ROUNDING)
@@ -136,7 +146,7 @@ def test_strided_inputs_that_require_grad(case, device):
         return tensor.requires_grad_(tensor.is_floating_point())
 
     tensors = case.on(device)
-    case.assert_same(case.run({name: awkward(tensor) for name, tensor in tensors.items()}), case.run(tensors))
+    case.assert_same(case.run({name: awkward(tensor) for name, tensor in tensors.items()}), baseline(case, device))
 
 
 @every_case
