@@ -17,6 +17,8 @@ import gpuseg
 WAITS = {
     *("_local_scalar_dense", "equal", "is_nonzero", "nonzero", "masked_select", "masked_scatter_"),
     *("bincount", "_unique2", "unique_dim", "unique_consecutive", "repeat_interleave"),
+    # These read an error code. cholesky, inv, solve and lu_factor do so in the first, which their _ex forms skip.
+    *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq", "linalg_pinv"),
 }
 INDEXING = {"index", "index_put", "index_put_"}  # these wait if an index is a mask
 GATHERS = {"index", "index_select", "gather", "take", "embedding", "grid_sampler_2d"}  # touch part of their table

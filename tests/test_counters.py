@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from benchmarks.counters import Counter, Counts, count
@@ -23,3 +24,16 @@ def test_bytes_moved():
     assert moved(lambda: table + table[:1].expand(1000)) == 4000 + 4 + 4000
     assert moved(lambda: table.view(10, 100)) == 0
     assert moved(lambda: table.index_select(0, index)) == 40 + 80 + 40
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"),
+    [
+        *((name, 1) for name in ("eigh", "eigvalsh", "eig", "svd", "svdvals", "pinv", "cholesky", "inv", "lu_factor")),
+        *((name, 0) for name in ("cholesky_ex", "inv_ex", "lu_factor_ex", "qr")),
+        *(("solve", 1), ("lstsq", 1), ("solve_ex", 0)),
+    ],
+)
+def test_linear_algebra_waits_where_it_checks_for_errors(name, waits):
+    operands = [torch.eye(3)] * (2 if name.startswith(("solve", "lstsq")) else 1)
+    assert count(lambda: getattr(torch.linalg, name)(*operands), torch.device("cpu")).waits == waits
