@@ -2,12 +2,15 @@
 
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import torch
 
+import gpuseg
 from benchmarks import clips
-from benchmarks.counters import count
+from benchmarks.counters import count, kernel_path
+from gpuseg.ops import background
 from gpuseg.video import MixtureBackground, RunningAverage
 
 PEERS = {
@@ -65,25 +68,58 @@ def speed(bench, frames):
     bench.table(f"Background subtraction: speed at {width}x{height}")
     on_gpu, moved = bench.device.type == "cuda", frames.to(bench.device)
     streams = torch.stack([moved.roll(stream, 3) for stream in range(64)]) if on_gpu else moved[None]
+    repeats = 3 if on_gpu else 1
     where = f"{len(streams)} stream(s) on {bench.device.type}"
-    mixture, average = bench.seconds(lambda: MixtureBackground()(streams), lambda: RunningAverage()(streams))
+    mixture, average = bench.seconds(
+        lambda: MixtureBackground()(streams), lambda: RunningAverage()(streams), repeats=repeats
+    )
     total = len(streams) * len(frames)
     bench.row(f"MixtureBackground, {where}", total / mixture, " frames/s", at_least=50_000 if on_gpu else 100)
     bench.row(f"RunningAverage, {where}", total / average, " frames/s")
     if bench.has("cv2", case := "MixtureBackground against MOG2"):
         peer = opencv_on("MOG2", frames)
-        bare, whole = (len(frames) / time for time in bench.seconds(peer, lambda: cleaned(peer())))
+        bare, whole = (len(frames) / time for time in bench.seconds(peer, lambda: cleaned(peer()), repeats=repeats))
         for name, rate in [(case, bare), (f"{case} with its clean-up", whole)]:
             bench.row(name, total / mixture / rate, "x", detail=f"MOG2 does {rate:,.0f} frames/s on the CPU")
-    if on_gpu:
-        counts = count(partial(MixtureBackground(), streams[:, :32]), bench.device)
-        bench.row("PyTorch path: launches per time step", counts.launches / 32)
-        bench.row("PyTorch path: host waits for 32 time steps", counts.waits)
+    if not on_gpu:
+        for length in (4, 1):
+            (time,) = bench.seconds(partial(in_clips, moved, length), repeats=1)
+            bench.row(f"MixtureBackground, {where}, {length} frame(s) a call", len(frames) / time, " frames/s")
+
+
+def in_clips(frames, length):
+    model = MixtureBackground()
+    return [model(clip) for clip in frames.split(length)]
+
+
+def counts(bench):
+    """The steps that a GPU takes, on any device. Their number does not depend on the frames' size."""
+    steps = 3 if bench.quick else 32 if bench.device.type == "cuda" else 8
+    frames = clips.made_up(None, 1 + steps, (30, 40))[0].to(bench.device)
+    bench.table(f"Background subtraction: counts for {steps} time steps of MixtureBackground, clean-up included")
+    where = "" if bench.device.type == "cuda" else ", counted in Triton's interpreter"
+
+    def counted(frames_seen, kernels):
+        model = MixtureBackground()
+        model(frames[:1])
+        model.frames_seen = frames_seen
+        with mock.patch.object(background, "skips_work", lambda frame: False):
+            return count(partial(model, frames[1:]), bench.device, kernels=kernels)
+
+    for phase, frames_seen in [("at the start", 1), ("later", 1000)][: 1 if bench.quick else None]:
+        plain = counted(frames_seen, kernels=False)
+        bench.row(
+            f"PyTorch path: launches a step, {phase}", plain.launches / steps, detail=f"{plain.waits} waits in all"
+        )
+        if bench.has("triton", "Kernel path"):
+            fused = counted(frames_seen, kernels=True)
+            detail = f"{fused.waits} waits in all; {plain.launches / fused.launches:.1f}x fewer launches{where}"
+            bench.row(f"Kernel path: launches a step, {phase}", fused.launches / steps, at_most=110, detail=detail)
 
 
 def run(bench):
     peers = [] if bench.device.type == "cuda" else list(PEERS)  # they run on the CPU, while time on a GPU is scarce
-    length, size = (24, (30, 40)) if bench.quick else (100, (120, 160))
+    length, size = (24, (30, 40)) if bench.quick else (70, (90, 120))
     if not bench.quick and clips.FOLDER.is_dir() and find_spec("av"):
         public = {name: clips.public(name) for name in clips.PUBLIC}
         quality(bench, "four public clips", public, peers, 0.9)
@@ -93,13 +129,21 @@ def run(bench):
     made_up = {name: clips.made_up(name, length, size) for name in clips.DIFFICULTIES}
     quality(bench, "made-up clips", made_up, peers[:2], 0.9)  # GSOC is too slow to run twice
     speed(bench, timed)
+    counts(bench)
 
 
 def compare(bench):
-    """Yield each model's name, and whether the device gave the CPU's masks and background."""
-    length, size = (60, (120, 160)) if bench.device.type == "cuda" else (16, (30, 40))
-    frames = torch.stack([clips.made_up(name, length, size)[0] for name in clips.DIFFICULTIES if name != "grey"])
+    """Yield each model's name, and whether the device's back ends both gave the CPU's masks and background."""
+    length, size = (60, (120, 160)) if bench.device.type == "cuda" else (4, (12, 16))
+    chosen = [name for name in clips.DIFFICULTIES if name != "grey"]
+    frames = torch.stack([clips.made_up(name, 15 + length, size)[0][15:] for name in chosen])
     for make in (RunningAverage, MixtureBackground):
-        here, there = make(), make()
-        same = there(frames.to(bench.device)).cpu().equal(here(frames))
-        yield make.__name__, same and there.picture.cpu().equal(here.picture)
+        reference, same = make(), True
+        with gpuseg.options(backend="torch"):
+            expected = reference(frames)
+        for path in (gpuseg.options(backend="torch"), kernel_path(bench.device)):
+            with path:
+                model = make()
+                same &= model(frames.to(bench.device)).cpu().equal(expected)
+            same &= model.picture.cpu().equal(reference.picture)
+        yield make.__name__, same

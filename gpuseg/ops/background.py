@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.masks import positions
 
 WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
@@ -21,6 +22,7 @@ LEAST_WEIGHT = 1e-20  # keeps unused weights from decaying into subnormal number
 NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
 LEADER_PULL = 2.0  # the leader moves by rate / weight, as if its weight were a half
 VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
+FAR_AWAY = 1e30  # added to the score of a Gaussian that is too light to be background
 TINT = 0.03  # how far a shadow may stray from the background's hue, as a share of its brightness
 
 
@@ -40,8 +42,16 @@ class Conditions(NamedTuple):
     gain: Tensor  # (C, B, 1, 1) by which the light has changed since the last frame
     ceiling: Tensor  # (B, 1, 1) where the camera clips
     least_variance: Tensor  # (B, 1, 1)
-    rate: Tensor  # (B, H, W) of learning
-    darkest: Tensor  # (B, H, W) the least share of the light that a shadow leaves
+    rate: Tensor | None  # (B, h, w) of learning, in each cell; None if the frame is only judged
+    darkest: Tensor  # (B, h, w) the least share of the light that a shadow leaves
+    spacing: int  # the side of a cell, in pixels
+
+
+def spread(cells: Tensor, spacing: int, height: int, width: int) -> Tensor:
+    """Give each pixel the value of its cell in (B, h, w) maps."""
+    cell = torch.arange(max(height, width), device=cells.device) // spacing
+    rows = cells.flatten(0, 1).index_select(1, cell[:width])
+    return rows.view(len(cells), -1, width).index_select(1, cell[:height])
 
 
 def average_step_(frame: Tensor, picture: Tensor, rate: Tensor, low: float, high: float) -> Tensor:
@@ -52,42 +62,57 @@ def average_step_(frame: Tensor, picture: Tensor, rate: Tensor, low: float, high
     return _is(torch.gt, largest, low).add_(_is(torch.gt, largest, high)).to(torch.uint8)
 
 
+@has_kernel
 def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low: float, high: float) -> Tensor:
     """Return (B, H, W) verdicts on a (C, B, H, W) frame, and make one step of online EM with hard assignments."""
-    gain, ceiling, least_variance, rate, darkest = conditions
-    if not _skips_work(frame) or (gain != 1).any():
+    gain, ceiling, least_variance, rate, darkest, spacing = conditions
+    if not skips_work(frame) or (gain != 1).any():
         mixtures.picture.mul_(gain)
         mixtures.means.mul_(gain[:, None])
-    mixtures.weights.mul_(1 - rate).clamp_(min=LEAST_WEIGHT)
+    darkest = spread(darkest, spacing, *frame.shape[2:])
+    if rate is not None:
+        rate = spread(rate, spacing, *frame.shape[2:])
+        mixtures.weights.mul_(1 - rate).clamp_(min=LEAST_WEIGHT)
     score = _try_leader_(mixtures, frame, ceiling, least_variance, rate)
+    if not skips_work(frame):
+        return _try_others_(mixtures, frame, score, darkest, ceiling, least_variance, rate, low, high)
 
-    maps = (frame, score, ceiling.expand_as(score), least_variance.expand_as(score), rate, darkest)
-    if not _skips_work(frame):
-        return _try_others_(mixtures, *maps, low=low, high=high)
+    # Most pixels are the leader's, and `_try_others_` would leave them as they are.
     pixels = positions(_is(torch.gt, score, min(MATCH, low * low)).bool().flatten())
+    streams = pixels // score[0].numel() if len(score) > 1 else pixels.new_zeros(1)
     few = Mixtures(*(_gathered(planes, pixels) for planes in mixtures))
-    verdicts = _try_others_(few, *(_gathered(planes, pixels) for planes in maps), low=low, high=high)
-    for planes, values in zip(mixtures, few, strict=True):
-        planes.flatten(-3).scatter_(-1, pixels.expand_as(values), values)
+    values, scores, darkest = (_gathered(planes, pixels) for planes in (frame, score, darkest))
+    ceiling, least_variance = _gathered(ceiling, streams), _gathered(least_variance, streams)
+    rate = None if rate is None else _gathered(rate, pixels)
+    verdicts = _try_others_(few, values, scores, darkest, ceiling, least_variance, rate, low, high)
+    if rate is not None:
+        for planes, learnt in zip(mixtures, few, strict=True):
+            planes.flatten(-3).scatter_(-1, pixels.expand_as(learnt), learnt)
     return torch.zeros_like(score, dtype=torch.uint8).flatten().scatter_(0, pixels, verdicts).view_as(score)
 
 
-def _skips_work(frame: Tensor) -> bool:
-    """Most pixels are the leader's, and `_try_others_` leaves them as they are. A GPU would wait to learn which."""
+def skips_work(frame: Tensor) -> bool:
+    """Say whether to look for work that would change nothing. A GPU would wait to learn which."""
     return frame.is_cpu
 
 
 def _gathered(planes: Tensor, pixels: Tensor) -> Tensor:
-    return planes.flatten(-3).gather(-1, pixels.expand(*planes.shape[:-3], -1))
+    """Return (..., N) values of (..., B, H, W) planes."""
+    rows = planes.reshape(-1, planes.shape[-3:].numel())
+    return rows.index_select(1, pixels).view(*planes.shape[:-3], len(pixels))
 
 
-def _try_leader_(mixtures: Mixtures, frame: Tensor, ceiling: Tensor, least_variance: Tensor, rate: Tensor) -> Tensor:
+def _try_leader_(
+    mixtures: Mixtures, frame: Tensor, ceiling: Tensor, least_variance: Tensor, rate: Tensor | None
+) -> Tensor:
     """Return each value's squared distance from the leader, in deviations. The leader learns those that match."""
     picture, variance = mixtures.picture, mixtures.variance
-    offset = torch.minimum(picture, ceiling)
-    torch.sub(frame, offset, out=offset)
+    none_clipped = skips_work(frame) and picture.amax() <= ceiling.amin()
+    offset = frame - (picture if none_clipped else torch.minimum(picture, ceiling))
     square = _channel_mean(offset, offset)
     score = square / torch.maximum(variance, least_variance, out=variance)
+    if rate is None:
+        return score
     pull = (rate * LEADER_PULL).clamp_(max=0.5).mul_(_is(torch.le, score, MATCH))
     picture.add_(offset.mul_(pull))
     variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
@@ -98,11 +123,10 @@ def _try_others_(
     mixtures: Mixtures,
     frame: Tensor,
     leader_score: Tensor,
+    darkest: Tensor,
     ceiling: Tensor,
     least_variance: Tensor,
-    rate: Tensor,
-    darkest: Tensor,
-    *,
+    rate: Tensor | None,
     low: float,
     high: float,
 ) -> Tensor:
@@ -112,9 +136,11 @@ def _try_others_(
     squares = _channel_mean(offsets, offsets)
     scores = squares / torch.maximum(variances, least_variance)
 
-    score = torch.minimum(leader_score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(1e30).add_(scores).amin(0))
+    score = torch.minimum(leader_score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(FAR_AWAY).add_(scores).amin(0))
     verdicts = _is(torch.gt, score, low * low).add_(_is(torch.gt, score, high * high))
     verdicts.mul_(_is_no_shadow(frame, picture, least_variance, darkest))
+    if rate is None:
+        return verdicts.to(torch.uint8)
 
     # The heaviest Gaussian that matches owns the value. If none does, the lightest starts again from it.
     claims = _is(torch.le, scores, MATCH).mul_(weights)
@@ -136,6 +162,8 @@ def _promote_(mixtures: Mixtures, owner: Tensor) -> None:
     picture, variance, weights, means, variances = mixtures
     lead = 1 - sum(weights[1:], weights[0])
     rises = _is(torch.gt, weights, lead).mul_(owner)
+    if skips_work(rises) and not rises.sum():
+        return
     stays, leader_stays = 1 - rises, 1 - rises.amax(0)
     weights.mul_(stays).add_(rises * lead)
     for leader, others, axis in (picture, means, 1), (variance, variances, 0):

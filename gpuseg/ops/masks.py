@@ -1,6 +1,7 @@
 """Sums and morphology over square windows of (..., H, W) masks. They are integer operations, alike on every device."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -29,11 +30,16 @@ def window_sums(maps: Tensor, radii: tuple[int, ...]) -> list[Tensor]:
     return sums
 
 
+@lru_cache(maxsize=8)
+def _half_windows(size: torch.Size, radius: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return _small_window_sums(torch.ones(size, dtype=dtype, device=device), radius) // 2
+
+
 def majority(masks: Tensor, radius: int) -> Tensor:
     """Return where more than half of the window is set: the median filter of bool masks."""
-    dtype = torch.uint8 if (2 * radius + 1) ** 2 < 256 else torch.int32
-    sizes = _small_window_sums(torch.ones(masks.shape[-2:], dtype=dtype, device=masks.device), radius)
-    return _small_window_sums(masks.to(dtype), radius) > sizes // 2
+    counts = masks.view(torch.uint8) if (2 * radius + 1) ** 2 < 256 else masks.int()
+    half = _half_windows(masks.shape[-2:], radius, counts.dtype, masks.device)
+    return _small_window_sums(counts, radius).gt_(half).to(torch.uint8).view(torch.bool)
 
 
 def _over_whole_windows(masks: Tensor, side: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from gpuseg.ops.background import STRONG, WEAK
@@ -21,7 +22,8 @@ def default_radius(height: int, width: int) -> int:
 
 def clean_up(verdicts: Tensor, radius: int) -> Tensor:
     """Return bool masks for (N, H, W) verdicts: a median, hysteresis, a closing and hole filling."""
-    changed, seeds = verdicts >= WEAK, verdicts >= STRONG
+    # On the CPU, comparing in place is several times faster than making bools.
+    changed, seeds = (verdicts.clone().ge_(level).view(torch.bool) for level in (WEAK, STRONG))
     if radius:
         changed, seeds = majority(changed, radius), majority(seeds, (radius + 1) // 2)
     return without_holes(closed(parts_with_seeds(changed, seeds), 2 * radius))

@@ -1,5 +1,7 @@
 """Background subtraction with a mixture of Gaussians at every pixel."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ NOISE_RATE = 0.2
 MOST_NOISE = 4  # in least deviations, so that a cut or a flash does not pass for noise
 OBJECT_RATE = 0.25  # as a share of the learning rate
 GHOST_FADING = 0.95  # the haste outlasts a ghost, so that the object which left it is forgotten too
+SLOW = 1 / 32  # below this rate, one step of learning stands for two or three frames
+STRIDE = (3 + math.sqrt(5)) / 2  # frames a step, on average. It is irrational, so no flicker keeps in time with it.
 
 
 class MixtureBackground(BackgroundModel):
@@ -85,6 +89,7 @@ class MixtureBackground(BackgroundModel):
     def _conditions(self, state: State, frame: Tensor) -> Conditions:
         """Survey the frame as a whole, and keep what the next survey needs."""
         samples, scene = _survey.sampled(frame), _survey.sampled(state["picture"])
+        spacing = _survey.spacing(*frame.shape[2:])
         ceiling, least = _survey.ceiling(samples), WHITE * self.min_deviation
         gain = torch.ones_like(samples[..., :1, :1])
         if self.follow_light:
@@ -96,15 +101,35 @@ class MixtureBackground(BackgroundModel):
         noise.add_((seen - noise).mul_(max(NOISE_RATE, 1 / self.frames_seen)))
         deviation = noise.clamp(min=least)
 
-        objects, ghosts, new_scene = _survey.changes(samples, previous, scene, CHANGE * deviation)
-        haste = state["haste"].mul_(GHOST_FADING)
-        haste.masked_fill_(objects | (haste < self.learning_rate), 0)
-        haste.masked_fill_(ghosts | new_scene, _survey.ghost_rate(self.learning_rate))
-        usual = max(self.learning_rate, 1 / (self.frames_seen + 1))  # at first, all frames so far count alike
-        rate = haste.clamp(min=usual).masked_fill_(objects, OBJECT_RATE * self.learning_rate)
+        frames = self._frames_to_learn()
+        rate = None
+        if frames:
+            rate = self._rate(state["haste"], _survey.changes(samples, previous, scene, CHANGE * deviation), frames)
         if self.reject_shadows:
-            darkest = _survey.darkest_shadow(samples, scene, deviation, _survey.spacing(*frame.shape[2:]))
+            darkest = _survey.darkest_shadow(samples, scene, deviation, spacing)
         else:
-            darkest = torch.full_like(rate, torch.inf)
-        rate, darkest = (_survey.spread(cells, *frame.shape[2:]) for cells in (rate, darkest))
-        return Conditions(gain, ceiling, deviation * deviation, rate, darkest)
+            darkest = torch.full_like(samples[0], torch.inf)
+        return Conditions(gain, ceiling, deviation * deviation, rate, darkest, spacing)
+
+    def _usual_rate(self) -> float:
+        """At first, all frames so far count alike."""
+        return max(self.learning_rate, 1 / (self.frames_seen + 1))
+
+    def _frames_to_learn(self) -> int:
+        """Return how many frames this one is learnt for; 0 if it is only judged."""
+        if not self.learning_rate:
+            return 0
+        if self._usual_rate() > SLOW:
+            return 1
+        step = math.ceil(self.frames_seen / STRIDE)
+        due, last = math.floor(step * STRIDE), math.floor((step - 1) * STRIDE)
+        return due - last if due == self.frames_seen else 0
+
+    def _rate(self, haste: Tensor, changes: _survey.Changes, frames: int) -> Tensor:
+        """Return each cell's rate for a step that stands for `frames`, and bring `haste` up to date."""
+        haste.mul_(GHOST_FADING**frames)
+        haste.masked_fill_(changes.objects | (haste < self.learning_rate), 0)
+        haste.masked_fill_(changes.ghosts | changes.new_scene, _survey.ghost_rate(self.learning_rate))
+        rate = torch.full_like(haste, self._usual_rate())
+        rate.masked_fill_(changes.objects | changes.paused, OBJECT_RATE * self.learning_rate).clamp_(min=haste)
+        return rate.mul_(frames) if frames > 1 else rate

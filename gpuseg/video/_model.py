@@ -90,6 +90,7 @@ class BackgroundModel(nn.Module):
             self._run(clips, masks)
         return masks[0] if single else masks
 
+    @torch.inference_mode()
     def _run(self, clips: Tensor, masks: Tensor) -> None:
         streams, length, height, width = masks.shape
         radius = _clean_up.default_radius(height, width) if self.radius is None else self.radius
@@ -99,7 +100,6 @@ class BackgroundModel(nn.Module):
             verdicts = torch.stack([self._see(frame) for frame in clips[:, start : start + step].unbind(1)], 1)
             masks[:, start : start + step] = _clean_up.clean_up(verdicts.flatten(0, 1), radius).view(verdicts.shape)
 
-    @torch.inference_mode()
     def _see(self, frame: Tensor) -> Tensor:
         frame = _in_levels(frame.transpose(0, 1))
         if self.picture is None:
@@ -143,13 +143,12 @@ class BackgroundModel(nn.Module):
             )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow `.to()` to its device alone: in half precision, small updates would round to nothing."""
+        """Follow `.to()` to its device alone: the steps need contiguous state, and half precision loses updates."""
         device = self._device() or torch.device("cpu")
         if (target := fn(torch.empty(0, device=device)).device) != device:
             self._moved_to = target
         for name, buffer in self.named_buffers():
-            moved = fn(buffer)
-            self._buffers[name] = moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
+            self._buffers[name] = buffer.to(target)
         return self
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gpuseg.ops.background import average_step_
+from gpuseg.ops.background import average_step_, spread
 from gpuseg.video import _survey
 from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
@@ -41,8 +41,11 @@ class RunningAverage(BackgroundModel):
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
         low, high, samples = self.low * WHITE, self.high * WHITE, _survey.sampled(frame)
-        ghosts = _survey.changes(samples, state["samples"], _survey.sampled(state["picture"]), low / 2).ghosts
+        tolerance = torch.full_like(samples[0, :, :1, :1], low / 2)
+        ghosts = _survey.changes(samples, state["samples"], _survey.sampled(state["picture"]), tolerance).ghosts
         state["samples"].copy_(samples)
         rate = torch.full_like(samples[0], self.learning_rate)
         rate.masked_fill_(ghosts, _survey.ghost_rate(self.learning_rate))
-        return average_step_(frame, state["picture"], _survey.spread(rate, *frame.shape[2:]), low, high)
+        height, width = frame.shape[2:]
+        rate = spread(rate, _survey.spacing(height, width), height, width)
+        return average_step_(frame, state["picture"], rate, low, high)

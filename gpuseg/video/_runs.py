@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.graph._keyed import EdgeList
-from gpuseg.graph._rounds import components
-from gpuseg.ops import keys
+from gpuseg.ops import pointers
 from gpuseg.ops.masks import positions
 
 
@@ -25,20 +23,28 @@ def _runs(masks: Tensor) -> Runs:
     return Runs(start, end)
 
 
-def _parts(runs: Runs, width: int, *, corners: bool) -> Tensor:
+def _leftmost_touching(runs: Runs, row: int, corners: bool) -> Tensor:
+    """Return the first run that each touches, `row` positions away; or itself, if there is none."""
+    own = torch.arange(len(runs.start), dtype=torch.int32, device=runs.start.device)
+    leftmost = torch.searchsorted(runs.end, runs.start + (row - corners), right=True, out_int32=True)
+    its_start = runs.start.index_select(0, leftmost.clamp(max=len(own) - 1))
+    return torch.where((leftmost < len(own)) & (its_start < runs.end + (row + corners)), leftmost, own)
+
+
+def _parts(runs: Runs, height: int, width: int, *, corners: bool) -> Tensor:
     """Return each run's connected part, named by its first run.
 
-    Of two runs that touch, one is the leftmost that touches the other, so two edges a run are enough.
+    Of two runs that touch, one is the leftmost that touches the other. The links upward make trees, and the few
+    downward ones that join two trees hook the later on to the earlier, which halves the trees every two rounds.
     """
-    count = len(runs.start)
-    edges = []
-    for row in (-width - 1, width + 1):
-        leftmost = torch.searchsorted(runs.end, runs.start + (row - corners), right=True)
-        its_start = runs.start.index_select(0, leftmost.clamp(max=count - 1))
-        touching = ((leftmost < count) & (its_start < runs.end + (row + corners))).nonzero()[:, 0]
-        edges.append(torch.stack([touching, leftmost.index_select(0, touching)]))
-    u, v = torch.cat(edges, 1).int()
-    return components(EdgeList(u, v, keys.pack(torch.zeros_like(u, dtype=torch.float32)), count))
+    part = pointers.roots(_leftmost_touching(runs, -width - 1, corners), height)
+    a, b = part, part.index_select(0, _leftmost_touching(runs, width + 1, corners))
+    while len(joining := (a != b).nonzero()[:, 0]):
+        a, b = a.index_select(0, joining), b.index_select(0, joining)
+        hooked = part.scatter_reduce(0, torch.maximum(a, b).long(), torch.minimum(a, b), "amin")
+        part = pointers.roots(hooked, len(joining) + 1)
+        a, b = part.index_select(0, a), part.index_select(0, b)
+    return part
 
 
 def _in_marked_part(part: Tensor, marked: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ def parts_with_seeds(masks: Tensor, seeds: Tensor) -> Tensor:
         return masks
     seed_starts = _runs(seeds & masks).start
     seeded = torch.searchsorted(seed_starts, runs.end) > torch.searchsorted(seed_starts, runs.start)
-    return _painted(runs, _in_marked_part(_parts(runs, masks.shape[2], corners=True), seeded), masks.shape)
+    return _painted(runs, _in_marked_part(_parts(runs, *masks.shape[1:], corners=True), seeded), masks.shape)
 
 
 def without_holes(masks: Tensor) -> Tensor:
@@ -71,4 +77,4 @@ def without_holes(masks: Tensor) -> Tensor:
         return masks
     row = gaps.start // (width + 1) % (height + 1)
     at_frame = (row == 0) | (row == height - 1) | (gaps.start % (width + 1) == 0) | (gaps.end % (width + 1) == width)
-    return ~_painted(gaps, _in_marked_part(_parts(gaps, width, corners=False), at_frame), masks.shape)
+    return ~_painted(gaps, _in_marked_part(_parts(gaps, height, width, corners=False), at_frame), masks.shape)

@@ -5,6 +5,7 @@ import torch
 
 from benchmarks import clips
 from gpuseg.video import MixtureBackground, RunningAverage
+from tests.samples import seeded
 
 SIZE = (60, 80)
 BOX = (..., slice(15, 45), slice(25, 55))
@@ -44,7 +45,7 @@ def test_running_average_drops_a_ghost(device):
 
 
 def test_a_mixture_learns_both_values_of_a_flickering_pixel(device):
-    frames = torch.full((60, 1, 1, 9), 125, dtype=torch.uint8, device=device)
+    frames = torch.full((30, 1, 1, 9), 125, dtype=torch.uint8, device=device)  # few enough that each is learnt
     frames[..., 4], frames[2::3, ..., 4] = 50, 200  # as far from its neighbours either way: no object, no ghost
     model = MixtureBackground(radius=0)
     assert not model(frames)[6:].any()
@@ -78,6 +79,45 @@ def test_an_object_that_pauses_stays_and_leaves_no_ghost(device):
     masks = MixtureBackground()(clips.filmed(frames).to(device))
     assert shares(masks[10:160][BOX]).min() > 0.95
     assert not masks[160:].any()
+
+
+def sharp_textures():
+    noise = torch.rand(3, 48, 64, generator=seeded(0))
+    squares = (torch.arange(48)[:, None] // 4 + torch.arange(64) // 4) % 2
+    return torch.stack([noise, noise[:1].expand(3, -1, -1), (0.2 + 0.6 * squares).expand(3, -1, -1)])
+
+
+PLAIN_SQUARE = torch.tensor([0.5, 0.3, 0.6])[:, None, None].expand(3, 16, 16)
+
+
+@pytest.mark.parametrize("square", [PLAIN_SQUARE, torch.rand(3, 16, 16, generator=seeded(1))], ids=["plain", "noise"])
+def test_an_object_that_pauses_on_a_sharp_texture_stays(square, device):
+    frames = sharp_textures()[:, None].repeat(1, 115, 1, 1, 1)
+    for time in range(5, 115):
+        left = 4 * min(time - 5, 8)
+        frames[:, time, :, 16:32, left : left + 16] = square
+    masks = MixtureBackground()(clips.filmed(frames).to(device))[:, 15:]
+    found = masks[..., 16:32, 32:48].float().mean((2, 3))
+    assert found[:2].min() > 0.95
+    assert found[2, :60].min() > 0.95  # the chequerboard's edges hid its outline while it moved
+    assert not masks[..., :30].any()
+
+
+def test_a_ghost_on_a_sharp_texture_fades(device):
+    frames = sharp_textures()[:2, None].repeat(1, 20, 1, 1, 1)
+    frames[:, 0, :, 16:32, 24:40] = PLAIN_SQUARE
+    masks = MixtureBackground()(clips.filmed(frames).to(device))
+    assert masks[:, 1, 24, 32].all() and not masks[:, 12:].any()
+
+
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_learning_steps_count_every_frame_and_keep_time_with_no_flicker(period):
+    model, schedule = MixtureBackground(), []
+    for seen in range(32, 400):
+        model.frames_seen = seen
+        schedule.append(model._frames_to_learn())
+    assert set(schedule) == {0, 2, 3} and sum(schedule) == pytest.approx(368, abs=3)
+    assert sum(schedule[::period]) / sum(schedule) == pytest.approx(1 / period, abs=0.02)
 
 
 def test_an_object_that_stays_for_good_becomes_background(device):
@@ -123,4 +163,4 @@ def test_public_clips(data, device):
     pytest.importorskip("av")
     pairs = map(clips.public, clips.PUBLIC)
     scores = [clips.f_measure(MixtureBackground()(frames.to(device)), truth) for frames, truth in pairs]
-    assert min(scores) > 0.9 and sum(scores) / len(scores) > 0.923
+    assert min(scores) > 0.9 and sum(scores) / len(scores) > 0.94

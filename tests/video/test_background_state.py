@@ -36,6 +36,16 @@ def test_cuts_between_calls_change_nothing(make, frames):
     assert_same_state(pieces.state_dict(), whole.state_dict())
 
 
+def test_cuts_and_saving_change_nothing_once_only_some_frames_are_learnt(device):
+    frames = made_up("shaking camera", 45, (20, 27))[0].to(device)
+    whole, model, masks = MixtureBackground(), MixtureBackground(), []
+    for part in frames.split([33, 1, 1, 1, 9]):
+        masks.append(model(part))
+        model = through_a_file(model)
+    assert torch.cat(masks).equal(whole(frames))
+    assert_same_state(model.state_dict(), whole.state_dict())
+
+
 def test_streams_are_independent(make, frames):
     clips = torch.stack([frames, made_up("shaking camera", 24, (30, 41))[0].to(frames.device)])
     together = make()
@@ -69,6 +79,7 @@ CARRIERS = {
     "deepcopy": copy.deepcopy,
     "pickle": lambda model: pickle.loads(pickle.dumps(model)),
     "half": lambda model: model.half(),
+    "channels_last": lambda model: model.to(memory_format=torch.channels_last),
     "double": lambda model: model.to(torch.float64),
 }
 
@@ -150,6 +161,12 @@ def test_a_learning_rate_of_zero_changes_nothing(make, frames):
     assert_same_state(model.state_dict(), before)
 
 
+def test_masks_can_be_used_in_training(make, frames):
+    masks, gain = make()(frames), torch.ones((), device=frames.device, requires_grad=True)
+    (gain * masks).sum().backward()
+    assert gain.grad == masks.sum()
+
+
 def test_bad_frames_leave_the_state_intact(make, frames):
     model = make()
     model(frames[:3])
@@ -200,6 +217,6 @@ def test_the_step_for_gpus_gives_the_bits_of_the_cpu_shortcut(monkeypatch, low):
     clip = torch.cat([made_up(name, 20, (30, 41))[0] for name in ("swaying trees", "light switch")])
     short, full = MixtureBackground(low=low), MixtureBackground(low=low)
     expected = short(clip)
-    monkeypatch.setattr(background, "_skips_work", lambda frame: False)
+    monkeypatch.setattr(background, "skips_work", lambda frame: False)
     assert full(clip).equal(expected)
     assert_same_state(full.state_dict(), short.state_dict())

@@ -1,0 +1,37 @@
+from functools import partial
+from unittest import mock
+
+import torch
+
+from benchmarks.clips import made_up
+from gpuseg import video
+from gpuseg.video import _survey
+
+
+def masks_and_state(frames, warm_up=0, **options):
+    """The kernel learns in place, so the state is a result too."""
+    model = video.MixtureBackground(**options)
+    masks = [model(frames[..., :2, :, :, :])]
+    model.frames_seen += warm_up
+    masks.append(model(frames[..., 2:, :, :, :]))
+    return [*masks, *model.state_dict().values()]
+
+
+def in_large_cells(frames, **options):
+    """Small frames get cells of 2x2 pixels, the last of them cut short."""
+    with mock.patch.object(_survey, "GRID", 60):
+        return masks_and_state(frames, **options)
+
+
+def calls(device):
+    """Between them, Gaussians start, learn, take the lead, follow the light past white, and are only consulted."""
+    relit, shaken = (made_up(name, 30, (13, 19))[0][::6] for name in ("light switch", "shaking camera"))
+    relit[3:] = (1.5 * relit[3:]).clamp(max=255)
+    shaken[1:, :, 3:9, 4:12], shaken[4, :, 9:] = 250, 0.6 * shaken[4, :, 9:]
+    colour = torch.stack([relit, shaken]).to(device)
+    grey = made_up("shadow", 40, (15, 17))[0][::13, :1].to(device)
+    return [
+        partial(masks_and_state, colour, learning_rate=0.3, radius=0),
+        partial(masks_and_state, colour[0], warm_up=40, low=4, radius=0),
+        partial(in_large_cells, grey, n_components=4, follow_light=False, radius=0),
+    ]
