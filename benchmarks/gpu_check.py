@@ -1,6 +1,6 @@
 """Tests on CUDA, compares CUDA, Triton and CPU results, runs the benchmarks, and writes a results file.
 
-    python -m benchmarks.gpu_check [--output FILE]
+    python -m benchmarks.gpu_check [--output FILE] [--only tests | results | benchmarks]
 
 It installs and downloads nothing. Without a GPU it rehearses the same steps on the CPU, on small inputs.
 """
@@ -61,18 +61,23 @@ def run_benchmarks(bench):
     return True  # a missed target is reported, and is no failure
 
 
+STEPS = {"results": compare_results, "tests": run_tests, "benchmarks": run_benchmarks}
+
+
 def main():
     on_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
     name = "gpu-check.md" if on_gpu else "rehearsal.md"
     parser.add_argument("--output", type=Path, default=ROOT / "benchmarks" / "results" / name)
-    output = parser.parse_args().output
+    parser.add_argument("--only", choices=STEPS, help="one step, which then has the eight minutes to itself")
+    arguments = parser.parse_args()
+    output = arguments.output
     output.parent.mkdir(parents=True, exist_ok=True)
 
     bench, start, failed = Bench("cuda" if on_gpu else "cpu", quick=not on_gpu), time.monotonic(), []
     bench.say("# GPU check\n" if on_gpu else "# Rehearsal of the GPU check: nothing here ran on a GPU\n")
     bench.describe_machine()
-    for step in (run_tests, compare_results, run_benchmarks):
+    for step in [STEPS[arguments.only]] if arguments.only else STEPS.values():
         try:
             passed = step(bench)
         except Exception:  # time on a GPU is scarce, so the other steps still run
