@@ -1,5 +1,6 @@
 """Background subtraction against OpenCV's MOG2, KNN and GSOC."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from unittest import mock
@@ -56,9 +57,11 @@ def quality(bench, title, named_clips, peers, at_least):
     videos = [frames for frames, _ in named_clips.values()]
     row("MixtureBackground", [MixtureBackground()(frames.to(bench.device)) for frames in videos], at_least=at_least)
     row("RunningAverage", [RunningAverage()(frames.to(bench.device)) for frames in videos])
-    for peer in peers:
-        if bench.has("cv2", peer):
-            masks = [opencv_on(peer, frames)() for frames in videos]
+    with ThreadPoolExecutor() as pool:  # nothing here is timed, and the peers leave most cores idle
+        peers = [peer for peer in peers if bench.has("cv2", peer)]
+        runs = {peer: [pool.submit(opencv_on(peer, frames)) for frames in videos] for peer in peers}
+        for peer, started in runs.items():
+            masks = [each.result() for each in started]
             row(f"OpenCV {peer}", masks)
             row(f"OpenCV {peer}, 5x5 median and 9x9 closing", map(cleaned, masks))
 
