@@ -16,7 +16,8 @@ from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._frame import Frame
 from gpuseg.cluster._kmeans import MAX_CLUSTERS, Metric, is_cosine
 from gpuseg.cluster._starts import nth_seed, spread_points
-from gpuseg.ops.nearest import as_columns, nearest, spans, sum_columns, unit
+from gpuseg.ops.centers import sum_columns
+from gpuseg.ops.nearest import as_columns, held_scores, nearest, own_distances, spans, unit
 
 
 class Codebook(nn.Module):
@@ -103,7 +104,7 @@ class Codebook(nn.Module):
         pooled = self._pool(points, None, valid)
         if not self.placed.any():
             raise ValueError("the codebook has no centres yet; call update(points) or load_state_dict first")
-        labels, _ = nearest(pooled.values, self.centers[None], bool(self.cosine))
+        labels = nearest(pooled.values, self.centers[None], bool(self.cosine))
         return labels.masked_fill_(~pooled.valid, -1).view(points.shape[:-1])
 
     @full_precision
@@ -205,13 +206,12 @@ class Codebook(nn.Module):
 def _label_and_sum(points: Points, centers: Tensor, cosine: bool) -> tuple[Tensor, Tensor]:
     """Return one item's (1, N) labels, and each centre's (K, D + 1) float64 sum of points and of weights."""
     count, width = centers.shape
-    labels, _ = nearest(points.values, centers[None], cosine)
+    labels = nearest(points.values, centers[None], cosine)
     sums = centers.new_zeros(1, count, width + 1, dtype=torch.float64)
     zero = torch.zeros_like(sums[:, :1, :-1])
-    for span in spans(points.values, 8 * (count + 2 * width)):
-        block = points.values[:, span]
-        columns = as_columns(unit(block) if cosine else block, zero, torch.float64)
-        sums += sum_columns(columns.mul_(points.weights[:, None, span]), labels[:, span], count)
+    for span in spans(points.values, 8 * (held_scores(count, centers.device) + 2 * width)):
+        block = unit(points.values[:, span]) if cosine else points.values[:, span]
+        sums += sum_columns(as_columns(block, zero, block.dtype), points.weights[:, span], labels[:, span], count)
     return labels, sums[0]
 
 
@@ -223,7 +223,8 @@ def _offers(points: Points, live: Tensor, count: int, cosine: bool, seed: int) -
     frame = Frame(points, torch.float64, 8 * (width + 16), cosine)
     closest = None
     if len(live):  # between unit vectors, a squared distance is twice 1 - cosine
-        closest = nearest(points.values, live[None], cosine)[1].mul_(2 if cosine else 1)
+        labels = nearest(points.values, live[None], cosine)
+        closest = own_distances(points.values, live[None], labels, cosine).mul_(2 if cosine else 1)
     chosen = points.values[0, spread_points(frame, count, seed, closest)[0]]
     chosen = (unit(chosen) if cosine else chosen).to(live.dtype)
     _, sums = _label_and_sum(points, torch.cat([live, chosen]), cosine)

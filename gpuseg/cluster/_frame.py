@@ -1,6 +1,6 @@
 """How k-means and mixtures walk through points: a few items at a time, in blocks, measured from their mean."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.points import Points
-from gpuseg.ops.nearest import as_columns, block_bytes, pick, spans, unit
+from gpuseg.ops.nearest import WIDE, as_columns, block_bytes, pick, spans, unit
 
 KEPT_BYTES = 3 * 2**28  # blocks are kept between passes up to this size, and beyond it made again on each
 ROUNDS_PER_WAIT = 4
@@ -29,22 +29,14 @@ class Frame:
         if cosine:
             weights *= self.values.any(2)
         weights /= weights.sum(1, keepdim=True).clamp_(min=1e-300)
-        mean = sum(weights[:, None, span] @ self._prepared(self.values[:, span]).double() for span in self.spans)
+        mean = sum(_weighted_sum(self._prepared(self.values[:, span]), weights[:, span]) for span in self.spans)
         self.origin = torch.as_tensor(mean).to(self.values.dtype).double()  # (B, 1, D)
         self.shares = weights.to(dtype)  # (B, N), summing to 1 or, with no point, to 0
-        self._size = self.values.numel() + weights.numel()
-        self._kept = list(self._make_blocks()) if self._size * dtype.itemsize <= KEPT_BYTES else None
-        self._kept_weighted: list[Tensor] = []
+        size = self.values.numel() + weights.numel()
+        self._kept = list(self._make_blocks()) if size * dtype.itemsize <= KEPT_BYTES else None
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         return self._make_blocks() if self._kept is None else iter(self._kept)
-
-    def weighted(self) -> Iterable[Tensor]:
-        """Return the blocks times their points' shares, in float64, in which long sums hardly depend on their order."""
-        blocks = (columns.to(torch.float64, copy=True).mul_(self.shares[:, None, span]) for span, columns in self)
-        if not self._kept_weighted and self._size * (self.dtype.itemsize + 8) <= KEPT_BYTES:
-            self._kept_weighted = list(blocks)
-        return self._kept_weighted or blocks
 
     @cached_property
     def norms(self) -> Tensor:
@@ -63,6 +55,11 @@ class Frame:
         """Return the (B, M, D) float64 points at a (B, M) index."""
         return self.inside(pick(self.values, index))
 
+    def columns_at(self, index: Tensor) -> Tensor:
+        """Return the (B, D + 1, M) columns of all items at one (M,) index."""
+        points = pick(self.values, index.expand(len(self.values), -1))
+        return as_columns(self._prepared(points), self.origin, self.dtype)
+
     def inside(self, vectors: Tensor) -> Tensor:
         """Bring (B, M, D) vectors into the frame, in float64."""
         return self._prepared(vectors) - self.origin
@@ -77,6 +74,13 @@ class Frame:
     def _make_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         for span in self.spans:
             yield span, as_columns(self._prepared(self.values[:, span]), self.origin, self.dtype)
+
+
+def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
+    """Return the (B, 1, D) sum of (B, n, D) points times (B, n) float64 weights."""
+    if points.is_cuda and points.shape[2] < WIDE:  # so thin a product would leave most of the device idle
+        return (points * weights[..., None]).sum(1, keepdim=True)
+    return weights[:, None] @ points.double()
 
 
 def in_groups(solve: Callable[[slice], Record], points: Points, bytes_per_item: int) -> Record:

@@ -15,7 +15,7 @@ from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._frame import Frame, at_least_one, in_groups, per_item
 from gpuseg.cluster._lloyd import lloyd
 from gpuseg.cluster._starts import TIED, nth_seed, random_points, spread_points
-from gpuseg.ops.nearest import nearest, pick
+from gpuseg.ops.nearest import held_scores, nearest, own_distances, pick
 
 Metric = Literal["euclidean", "cosine"]
 STARTS = {"k-means++": spread_points, "random": random_points}
@@ -44,8 +44,8 @@ class Settings(NamedTuple):
     tol: float = 1e-4
     seed: int = 0
 
-    def bytes_per_point(self, width: int) -> int:
-        return 4 * (self.n_clusters + width + 1)
+    def bytes_per_point(self, points: Tensor) -> int:
+        return 4 * (held_scores(self.n_clusters, points.device) + points.shape[2] + 1)
 
 
 @full_precision
@@ -106,7 +106,7 @@ def assign(points: Tensor, centers: Tensor, *, metric: Metric = "euclidean", val
     tensor([0, 1, 0])
     """
     given = check_points(points, valid=valid)
-    labels, _ = nearest(given.values, check_centers("centers", centers, given), is_cosine(metric))
+    labels = nearest(given.values, check_centers("centers", centers, given), is_cosine(metric))
     return given.as_given(labels.masked_fill_(~given.valid, -1))
 
 
@@ -157,12 +157,12 @@ def fit_kmeans(points: Points, init: str | Tensor, settings: Settings) -> KMeans
         fit.labels.masked_fill_(~group.valid, -1)
         return fit._replace(inertia=fit.inertia.to(group.values.dtype))
 
-    return in_groups(solve, points, count * settings.bytes_per_point(width) + 8 * settings.n_clusters * width)
+    return in_groups(solve, points, count * settings.bytes_per_point(points.values) + 8 * settings.n_clusters * width)
 
 
 def _best_start(points: Points, init: str | Tensor, settings: Settings, dtype: torch.dtype) -> tuple[KMeans, Tensor]:
     """Return each item's best fit, iterating in `dtype`, and its (B,) variance."""
-    frame = Frame(points, dtype, settings.bytes_per_point(points.values.shape[2]), settings.cosine)
+    frame = Frame(points, dtype, settings.bytes_per_point(points.values), settings.cosine)
 
     def run(restart: int) -> KMeans:
         if isinstance(init, str):
@@ -171,7 +171,8 @@ def _best_start(points: Points, init: str | Tensor, settings: Settings, dtype: t
             start = init
         centers, n_iter, converged = lloyd(frame, frame.inside(start), settings.max_iter, settings.tol)
         centers = (centers + frame.origin).to(points.values.dtype)
-        labels, distances = nearest(points.values, centers, settings.cosine)
+        labels = nearest(points.values, centers, settings.cosine)
+        distances = own_distances(points.values, centers, labels, settings.cosine)
         return KMeans(labels, centers, distances.mul_(points.weights).sum(1), n_iter, converged)
 
     best = run(0)

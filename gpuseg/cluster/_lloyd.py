@@ -1,10 +1,16 @@
 """Lloyd's iterations, in which each item of a batch stops on its own."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
 from gpuseg.cluster._frame import Frame
-from gpuseg.ops.nearest import centers_of, nearest_columns, score_rows, sum_columns, unit
+from gpuseg.ops.centers import Progress, label_and_sum, move_centers, sum_columns
+from gpuseg.ops.nearest import centers_of, is_cache_bound, nearest_columns, score_rows, shortfall, spans
+
+FEWEST_TO_AMEND = 2**16  # values in an item; with fewer, finding the points that moved costs more than it saves
+LIGHTEST_AMENDED = 1e-7  # a share of the weight; the sums of a lighter cluster might be little but rounding
 
 
 def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -13,53 +19,56 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     Refilling empty clusters takes a sort, so it is done only after the host has seen one. Until then its item
     stands still, and so the result does not depend on when the host looks.
     """
-    batch, count, width = centers.shape
-    least_shift = tol * frame.variance / width
-    n_iter = torch.zeros(batch, dtype=torch.int64, device=centers.device)
-    converged = frame.shares.amax(1) == 0
-    running = ~converged
+    least_shift = tol * frame.variance / centers.shape[2]
+    no_points = frame.shares.amax(1) == 0
+    n_iter = torch.zeros_like(no_points, dtype=torch.int64)
+    state = Progress(centers, score_rows(centers).to(frame.dtype), n_iter, no_points, ~no_points, no_points)
+    origin = frame.origin if frame.cosine else None
     labels = torch.empty_like(frame.shares, dtype=torch.int64)
-    rounds, refilling, going_on = 0, False, max_iter > 0
+    amending = is_cache_bound(centers.device) and frame.values.shape[1:].numel() >= FEWEST_TO_AMEND
+    sums, rounds, refilling, going_on = None, 0, False, max_iter > 0
     while going_on:
-        rows = score_rows(centers).to(frame.dtype)
-        for span, columns in frame:
-            nearest_columns(rows, columns, out=labels[:, span])
-        sums = _sums(frame, labels, count)
-        empty = sums[..., -1] == 0
-        has_empty = empty.any(1) & running
-        if refilling:
-            refilled = _refill_(frame, centers, labels, empty)
-            sums, advancing = _sums(frame, labels, count), running
-            may_stop = advancing & ~refilled
+        if amending and sums is not None:
+            sums = _relabel_few_(frame, state.rows, labels, sums)
         else:
-            may_stop = advancing = running & ~has_empty
-
-        moved = _means(frame, sums, centers)
-        converged |= may_stop & ((moved - centers).square_().sum((1, 2)) <= least_shift)
-        centers = torch.where(advancing[:, None, None], moved, centers)
-        n_iter += advancing
-        running = ~converged & (n_iter < max_iter)
+            sums = _relabel_(frame, state.rows, labels)
+        refilled = None
+        if refilling:
+            refilled = _refill_(frame, state.centers, labels, sums[..., -1] == 0)
+            sums = _sums(frame, labels, centers.shape[1])
+        state = move_centers(sums, state, origin, refilled, least_shift, max_iter)
         rounds += 1
         if frame.is_time_to_wait(rounds) or rounds == max_iter:
-            going_on, refilling = map(bool, torch.stack([running, has_empty]).any(1))
-    return centers, n_iter, converged
+            going_on, refilling = torch.stack([state.running, state.stalled]).any(1).tolist()
+    return state.centers, state.n_iter, state.converged
+
+
+def _relabel_(frame: Frame, rows: Tensor, labels: Tensor) -> Tensor:
+    """Write each point's nearest centre to the (B, N) labels, and return their `_sums`."""
+    parts = (label_and_sum(rows, columns, frame.shares[:, span], labels[:, span])[1] for span, columns in frame)
+    return reduce(Tensor.add_, parts)
+
+
+def _relabel_few_(frame: Frame, rows: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
+    """Do the same from the last labels and their sums, by moving only the points that now have a nearer centre."""
+    count, shortfalls = rows.shape[1], torch.empty_like(frame.shares)
+    for span, columns in frame:
+        shortfall(rows, columns, labels[:, span], shortfalls[:, span])
+    moved = shortfalls.bool().any(0).nonzero()[:, 0]
+    for span in spans(moved.expand(len(rows), -1)[..., None], 4 * count + 16 * rows.shape[2]):
+        index = moved[span]
+        columns, before = frame.columns_at(index), labels.index_select(1, index)
+        after = nearest_columns(rows, columns, torch.empty_like(before))
+        shares = frame.shares.index_select(1, index).mul_(after != before)
+        sums += sum_columns(columns, shares, after, count) - sum_columns(columns, shares, before, count)
+        labels.index_copy_(1, index, after)
+    return sums if (sums[..., -1] > LIGHTEST_AMENDED).all() else _sums(frame, labels, count)
 
 
 def _sums(frame: Frame, labels: Tensor, count: int) -> Tensor:
     """Return (B, K, D + 1): each cluster's weighted sum of points, then its weight."""
-    sums = frame.origin.new_zeros(len(frame.origin), count, frame.origin.shape[2] + 1)
-    for span, columns in zip(frame.spans, frame.weighted(), strict=True):
-        sums += sum_columns(columns, labels[:, span], count)
-    return sums
-
-
-def _means(frame: Frame, sums: Tensor, previous: Tensor) -> Tensor:
-    """Return each cluster's mean, or its previous centre if it has none."""
-    mass = sums[..., -1:]
-    if frame.cosine:
-        directions = unit(sums[..., :-1] + mass * frame.origin)
-        return torch.where(directions.any(2, keepdim=True), directions - frame.origin, previous)
-    return torch.where(mass > 0, sums[..., :-1] / mass, previous)
+    parts = (sum_columns(columns, frame.shares[:, span], labels[:, span], count) for span, columns in frame)
+    return reduce(Tensor.add_, parts)
 
 
 def _refill_(frame: Frame, centers: Tensor, labels: Tensor, empty: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """First centres for k-means. The draws skip points of no weight, so padding does not change them."""
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from gpuseg._core.precision import matmul
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.cluster._frame import Frame
-from gpuseg.ops.nearest import score_rows
+from gpuseg.ops.nearest import pick, score_rows, trial_costs
 
 TIED = 1 + 1e-5  # costs within this ratio count as equal, so that rounding does not pick the winner
 
@@ -37,33 +38,37 @@ def spread_points(frame: Frame, count: int, seed: int, closest: Tensor | None = 
     draws = uniform_draws(seed, count, 2 + int(math.log(count)), device=frame.shares.device)
     first = choose(frame.shares, draws[0, :1])
     chosen = [first] if closest is None else []
+    newest = _rows_at(frame, first)
     if closest is None:
         closest = torch.full_like(frame.shares, torch.inf)
     for trial_draws in draws[len(chosen) :]:
         if chosen:
-            _approach_(closest, frame, chosen[-1])
+            _approach_(closest, frame, newest)
         chances = closest * frame.shares
         candidates = choose(chances, trial_draws)
-        costs = _costs(closest, frame, candidates)
+        rows = _rows_at(frame, candidates)
+        costs = _costs(closest, frame, rows)
         best = (costs <= TIED * costs.amin(1, keepdim=True)).byte().argmax(1, keepdim=True)
-        winner = candidates.gather(1, best)
+        winner, newest = candidates.gather(1, best), pick(rows, best)
         chosen.append(torch.where(chances.gather(1, winner) > 0, winner, first))  # else every point is a centre
     return torch.cat(chosen, 1)
 
 
-def _approach_(closest: Tensor, frame: Frame, index: Tensor) -> None:
-    """Lower the (B, N) squared distances to those from the point at a (B, 1) index."""
-    rows = score_rows(frame.at(index)).to(frame.dtype)
+def _rows_at(frame: Frame, index: Tensor) -> Tensor:
+    return score_rows(frame.at(index)).to(frame.dtype)
+
+
+def _approach_(closest: Tensor, frame: Frame, row: Tensor) -> None:
+    """Lower the (B, N) squared distances to those from the centre of a (B, 1, D + 1) row."""
     for span, columns in frame:
-        distances = matmul(rows, columns)[:, 0].add_(frame.norms[:, span]).clamp_(min=0)
+        distances = matmul(row, columns)[:, 0].add_(frame.norms[:, span]).clamp_(min=0)
         closest[:, span].clamp_(max=distances)
 
 
-def _costs(closest: Tensor, frame: Frame, candidates: Tensor) -> Tensor:
-    """Return the mean squared distance that would remain with each of (B, T) candidates as a centre."""
-    rows = score_rows(frame.at(candidates)).to(frame.dtype)
-    costs = torch.zeros_like(candidates, dtype=torch.float64)
-    for span, columns in frame:
-        distances = matmul(rows, columns).add_(frame.norms[:, None, span]).clamp_(max=closest[:, None, span])
-        costs += distances.mul_(frame.shares[:, None, span]).sum(2)
-    return costs.clamp_(min=0)
+def _costs(closest: Tensor, frame: Frame, rows: Tensor) -> Tensor:
+    """Return the (B, T) mean squared distance that would remain with each of the rows as a centre."""
+    costs = (
+        trial_costs(rows, columns, frame.norms[:, span], closest[:, span], frame.shares[:, span])
+        for span, columns in frame
+    )
+    return reduce(Tensor.add_, costs).clamp_(min=0)

@@ -1,4 +1,4 @@
-"""The two steps of k-means: each point's nearest centre, and the sums of the points of each centre.
+"""Each point's nearest centre.
 
 Points are columns here, (B, D, n), so that a minimum over the centres runs along whole rows at a time.
 Results of blocks go into tensors made beforehand: small ones kept between large freed ones fragment the CPU's heap.
@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.options import current_options
 from gpuseg._core.precision import matmul
-from gpuseg.ops.sums import sum_by_group
+from gpuseg.ops.backend import has_kernel, uses_kernels
 
 CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
 CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
@@ -35,6 +35,16 @@ def spans(points: Tensor, bytes_per_point: int) -> list[slice]:
     return [slice(start, start + length) for start in range(0, count, length)]
 
 
+def held_scores(count: int, device: torch.device) -> int:
+    """Return how many of a point's `count` scores are ever in memory: none where kernels keep them in registers."""
+    return 0 if uses_kernels(device) else count
+
+
+def is_cache_bound(device: torch.device) -> bool:
+    """Whether blocks are sized for a CPU's cache, where a look at a result costs nothing and can save work."""
+    return device.type == "cpu" and current_options().chunk_bytes is None and not uses_kernels(device)
+
+
 def unit(vectors: Tensor) -> Tensor:
     """Scale (..., D) vectors to length 1, in float64. Zero stays zero."""
     vectors = vectors.double()
@@ -51,6 +61,8 @@ def as_columns(points: Tensor, origin: Tensor, dtype: torch.dtype) -> Tensor:
     columns[:, -1].fill_(1)
     if points.dtype.itemsize > dtype.itemsize:  # subtract before rounding
         columns[:, :-1].copy_((points - origin).mT)
+    elif points.dtype == dtype and width >= WIDE:
+        torch.sub(points, origin.to(dtype), out=columns[:, :-1].mT)
     else:
         columns[:, :-1].copy_(points.mT).sub_(origin.mT.to(dtype))
     return columns
@@ -72,25 +84,35 @@ def first_minimum_(scores: Tensor, out: Tensor) -> Tensor:
     return out.copy_(torch.add(index, scores, alpha=count, out=scores).amin(1))
 
 
+@has_kernel
 def nearest_columns(rows: Tensor, columns: Tensor, out: Tensor) -> Tensor:
     """Write to `out` the (B, n) nearest of the centres behind `score_rows` to each of `as_columns`."""
     return first_minimum_(matmul(rows, columns), out)
 
 
-def sum_columns(columns: Tensor, labels: Tensor, count: int) -> Tensor:
-    """Return the (B, count, F) sums of (B, F, n) columns by their (B, n) labels."""
-    batch, width, _ = columns.shape
-    if width > WIDE:
-        return sum_by_group(columns.mT, labels, count)
-    if columns.is_cuda:
-        return sum_by_product(columns, labels, count)
-    return columns.new_zeros(batch, width, count).scatter_add_(2, labels[:, None].expand_as(columns), columns).mT
+@has_kernel
+def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Do as `nearest_columns` does in float32, and return also the (B, n) scores by which the next centres lost."""
+    scores = matmul(rows, columns)
+    least = scores.amin(1)
+    first_minimum_(scores.clone(), out)
+    return out, scores.scatter_(1, out[:, None], torch.inf).amin(1).sub_(least)
 
 
-def sum_by_product(columns: Tensor, labels: Tensor, count: int) -> Tensor:
-    """Sum columns by label without atomics or a sort, as a product with the (B, count, n) memberships."""
-    members = columns.new_empty(len(columns), count, columns.shape[2])
-    return torch.eq(labels[:, None], torch.arange(count, device=labels.device)[:, None], out=members) @ columns.mT
+def shortfall(rows: Tensor, columns: Tensor, labels: Tensor, out: Tensor) -> Tensor:
+    """Write to `out` by how much a centre beats each of the (B, n) labels: quicker to tell than which one does."""
+    scores = matmul(rows, columns)
+    return torch.sub(scores.gather(1, labels[:, None])[:, 0], scores.amin(1), out=out)
+
+
+@has_kernel
+def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, weights: Tensor) -> Tensor:
+    """Return the (B, T) float64 weighted sums of the squared distances left if each of T rows became a centre.
+
+    `norms` are the columns' (B, n) squared lengths, and `closest` their squared distances from the centres so far.
+    """
+    distances = matmul(rows, columns).add_(norms[:, None]).clamp_(max=closest[:, None])
+    return distances.mul_(weights[:, None]).sum(2).double()
 
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:
@@ -111,24 +133,63 @@ def amid(centers: Tensor) -> Tensor:
     return ordered[:, ordered.shape[1] // 2, None]
 
 
-def nearest(points: Tensor, centers: Tensor, cosine: bool = False) -> tuple[Tensor, Tensor]:
-    """Return the nearest of (B, K, D) centres to (B, N, D) points, and the squared distance or 1 - cosine to it.
+def nearest(points: Tensor, centers: Tensor, cosine: bool = False) -> Tensor:
+    """Return the (B, N) nearest of (B, K, D) centres to (B, N, D) points, as float64 finds it.
 
-    The work is in float64 and measured from amid the centres, so that data may lie far from the origin.
+    Both are measured from amid the centres, so that data may lie far from the origin.
     """
     centers = unit(centers) if cosine else centers.double()
-    origin = torch.zeros_like(centers[:, :1]) if cosine else amid(centers)
-    centers = centers - origin
-    rows = score_rows(centers)
-    if cosine:
+    origin = torch.zeros_like(centers[:, :1]) if cosine else amid(centers).to(points.dtype).double()
+    rows = score_rows(centers - origin)
+    if cosine:  # nor then does a point's length matter
         rows[..., -1].zero_()  # or a zero centre would seem nearer than others at a right angle
+    if points.dtype == torch.float64 or points.shape[2] < WIDE or not points.numel():
+        return _nearest_in_float64(points, origin, rows)
+
+    labels, margins = _nearest_in_float32(points, origin, rows)
+    if most := int((margins <= 0).sum(1).max()):
+        doubtful = margins.topk(most, largest=False, sorted=False).indices
+        for span in spans(doubtful[..., None], 4 * points.shape[2]):
+            labels.scatter_(1, doubtful[:, span], _nearest_in_float64(pick(points, doubtful[:, span]), origin, rows))
+    return labels
+
+
+def _nearest_in_float64(points: Tensor, origin: Tensor, rows: Tensor) -> Tensor:
+    _, count, width = rows.shape
     labels = points.new_empty(points.shape[:2], dtype=torch.int64)
+    for span in spans(points, 8 * (held_scores(count, points.device) + width)):
+        nearest_columns(rows, as_columns(points[:, span], origin, torch.float64), labels[:, span])
+    return labels
+
+
+def _nearest_in_float32(points: Tensor, origin: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (B, N) labels, and margins that are positive where no rounding can have changed them.
+
+    In any order, a sum of F products is off by at most F / 2 epsilons of the sum of their sizes, and a lead by twice
+    that. The rest of the bound allows for the rounding of the factors, and for underflow.
+    """
+    _, count, width = rows.shape
+    rounded, limits = rows.float(), torch.finfo(torch.float32)
+    slope = torch.linalg.vector_norm(rows[..., :-1], dim=2).amax(1, keepdim=True)
+    labels = points.new_empty(points.shape[:2], dtype=torch.int64)
+    leads, lengths = points.new_empty(2, *points.shape[:2])
+    for span in spans(points, 4 * (held_scores(count, points.device) + width)):
+        columns = as_columns(points[:, span], origin, torch.float32)
+        leads[:, span] = nearest_and_lead(rounded, columns, labels[:, span])[1]
+        lengths[:, span] = torch.linalg.vector_norm(columns[:, :-1].mT, dim=2)
+    sizes = (lengths + (width * limits.tiny) ** 0.5) * slope + rows[..., -1].amax(1, keepdim=True)
+    return labels, (leads - (width + 8) * (limits.eps * sizes + limits.tiny)).nan_to_num_(nan=0)
+
+
+def own_distances(points: Tensor, centers: Tensor, labels: Tensor, cosine: bool = False) -> Tensor:
+    """Return the (B, N) float64 squared distances, or 1 - cosine, of (B, N, D) points from their labels' centres."""
+    dtype = torch.float64 if cosine else torch.promote_types(points.dtype, centers.dtype)
+    centers = unit(centers) if cosine else centers.to(dtype)
     distances = points.new_empty(points.shape[:2], dtype=torch.float64)
-    for span in spans(points, 8 * (centers.shape[1] + 2 * centers.shape[2])):
-        columns = as_columns(unit(points[:, span]) if cosine else points[:, span], origin, torch.float64)
-        own = centers_of(centers, nearest_columns(rows, columns, out=labels[:, span]))
+    for span in spans(points, 16 * points.shape[2]):
+        own = centers_of(centers, labels[:, span])
         if cosine:
-            distances[:, span] = (1 - own.mul_(columns[:, :-1]).sum(1)).clamp_(min=0)
-        else:
-            distances[:, span] = own.sub_(columns[:, :-1]).square_().sum(1)
-    return labels, distances
+            distances[:, span] = (1 - own.mul_(unit(points[:, span]).mT).sum(1)).clamp_(min=0)
+        else:  # a difference loses nothing to the distance from the origin, but its square may underflow
+            distances[:, span] = own.sub_(points[:, span].mT).double().square_().sum(1)
+    return distances

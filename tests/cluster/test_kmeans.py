@@ -6,7 +6,8 @@ from torch.testing import assert_close
 import gpuseg
 from benchmarks.counters import Counter, count
 from gpuseg.cluster import _frame, assign, kmeans
-from gpuseg.ops.nearest import first_minimum_, sum_by_product, sum_columns
+from gpuseg.ops.centers import sum_by_product, sum_columns
+from gpuseg.ops.nearest import first_minimum_
 from tests.cluster.blobs import blobs, fcps, nearest_by_brute_force, scattered_among_nan
 from tests.samples import same_partition, seeded
 
@@ -206,7 +207,7 @@ def test_the_steps_of_both_devices_agree():
     scores = torch.randint(3, (2, 9, 70), generator=seeded(0)).double()
     labels = scores.argmin(1)
     assert first_minimum_(scores.clone(), torch.empty_like(labels)).equal(labels)
-    assert sum_by_product(scores, labels, 9).equal(sum_columns(scores, labels, 9))
+    assert sum_by_product(scores, labels, 9).equal(sum_columns(scores, torch.ones(2, 70), labels, 9))
 
 
 @pytest.mark.parametrize(

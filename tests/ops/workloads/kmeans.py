@@ -1,0 +1,53 @@
+from functools import partial
+
+import torch
+
+from gpuseg import cluster
+from gpuseg.ops import centers, nearest
+from tests.cluster.blobs import blobs
+from tests.samples import seeded
+
+
+def same_labels_and_close_leads(actual, expected, rows, columns, _):
+    """A lead is a difference of two sums, so its rounding goes by the size of their terms."""
+    assert actual[0].equal(expected[0])
+    torch.testing.assert_close(actual[1], expected[1], rtol=0, atol=1e-6 * float((rows.abs() @ columns.abs()).max()))
+
+
+# Sums are taken in another order. Labels, counts and flags must still be equal.
+FLOAT64 = {"rtol": 1e-12, "atol": 1e-13}
+TOLERANCES = {
+    centers.sum_columns: FLOAT64,
+    centers.label_and_sum: FLOAT64,
+    centers.move_centers: FLOAT64,
+    nearest.nearest_and_lead: same_labels_and_close_leads,
+    nearest.trial_costs: {"rtol": 1e-5, "atol": 1e-5},
+}
+RESULT_TOLERANCE = {"rtol": 1e-6, "atol": 1e-6}
+FUSED = {*TOLERANCES, nearest.nearest_columns} - {centers.move_centers}
+
+
+def streamed(points, start):
+    book = cluster.Codebook.from_centers(start)
+    return book.update(points), book.centers, book.counts
+
+
+def calls(device):
+    """Between them: several segments, tiles and splits, an item with no points, empty clusters, ties and float64."""
+    pixels = torch.stack([blobs(141, seed=seed) for seed in range(2)]).to(device)
+    weights = torch.rand(2, 141, generator=seeded(0)).to(device)
+    valid = (weights > 0.2) & torch.tensor([[True], [False]], device=device)
+    stray = torch.cat([pixels[0, :4], pixels[0, :1] + 500])
+    long, wide = blobs(4133, spread=2).to(device), blobs(1031, 130, spread=2).to(device)
+    pair = wide[:134, :19].reshape(2, 67, 19)
+    repeated = pair[0, :35].repeat(2, 1)
+    return [
+        partial(cluster.kmeans, pixels, 5, weights=weights, max_iter=2),
+        partial(cluster.kmeans, pixels, 5, init=stray, valid=valid, max_iter=2),
+        partial(cluster.assign, pixels, pixels[0, :11].repeat(2, 1)),
+        partial(streamed, long, long[:5]),
+        partial(streamed, pixels[0], pixels[1, :19]),
+        partial(cluster.kmeans, pair, 3, metric="cosine", weights=weights[:, :67], max_iter=2),
+        partial(cluster.assign, pair, repeated),
+        partial(streamed, wide.double(), wide[:2].double()),
+    ]
