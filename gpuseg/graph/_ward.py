@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList, Grid
-from gpuseg.ops import grid, keys, pointers
+from gpuseg.ops import keys, pointers, ward
 
 # A round's quota is these shares of an image's excess regions and of its target.
 EXCESS_SHARE, TARGET_SHARE = 0.6, 0.1
@@ -37,10 +37,12 @@ def merge_down_to(target: int, pixels: Grid, vectors: Tensor, inside: Tensor) ->
     while True:
         excess = (remaining - target).clamp_(min=0)
         quota = (excess.double() * EXCESS_SHARE + target * TARGET_SHARE).ceil_().long().minimum(excess)
-        host, regions = _merge(_take_picks(graph, regions, quota), regions)
+        best = graph.lightest(None, graph.num_nodes)
+        parent, _ = graph.picks(best, None)
+        host, regions = _merge(ward.take_picks(parent, best, regions.size, regions.image, quota), regions)
         hosts.append(host)
         before = remaining
-        remaining = torch.zeros_like(before).scatter_add_(0, regions.image, regions.size.sign().long())
+        remaining = _count_by_image(regions.image, len(inside))
         if not ((remaining > target) & (remaining < before)).any():
             break
         graph = _by_ward_cost(graph.contract(host, len(regions.size)), regions)
@@ -61,24 +63,6 @@ def _single_pixels(vectors: Tensor, inside: Tensor) -> Regions:
     return Regions(sums, inside.flatten().int(), image.flatten())
 
 
-def _take_picks(graph: EdgeList | Grid, regions: Regions, quota: Tensor) -> Tensor:
-    """Return the forest of those picks that are among the (B,) `quota` cheapest of their image, and are safe."""
-    best = graph.lightest(None, graph.num_nodes)
-    parent, _ = graph.picks(best, None)
-    node = torch.arange(len(parent), dtype=torch.int32, device=parent.device)
-
-    # Each image's picks sort from -2³¹ up, by cost, and its roots come after them at 0.
-    ranked, order = ((best >> 32) * (parent != node)).add_(regions.image, alpha=2**32).sort(stable=True)
-    first = torch.searchsorted(ranked, (torch.arange(len(quota), device=quota.device) << 32) - 2**31)
-    rank = torch.empty_like(node).scatter_(0, order, node).sub_(first.int().index_select(0, regions.image))
-    is_cheap = rank < quota.int().index_select(0, regions.image)
-
-    # A region that followed a smaller one would land wherever that goes, at a cost that nobody has weighed.
-    is_safe = (regions.size <= regions.size.index_select(0, parent)).logical_or_(best == best.index_select(0, parent))
-    is_safe.logical_or_(rank == 0)  # or a quota filled with unsafe picks of tied cost would stop the merging short
-    return torch.where(is_cheap.logical_and_(is_safe), parent, node)
-
-
 def _merge(parent: Tensor, regions: Regions) -> tuple[Tensor, Regions]:
     """Return each region's tree, numbered from 1 with 0 for masked pixels, and the trees as regions."""
     node = torch.arange(len(parent), dtype=torch.int32, device=parent.device)
@@ -90,13 +74,13 @@ def _merge(parent: Tensor, regions: Regions) -> tuple[Tensor, Regions]:
     return host, Regions(sums, size, regions.image.index_select(0, rows))
 
 
+def _count_by_image(image: Tensor, images: int) -> Tensor:
+    """Count each image's regions. They are in order, after the one that stands for masked pixels."""
+    return torch.searchsorted(image[1:], torch.arange(images + 1, dtype=torch.int32, device=image.device)).diff()
+
+
 def _by_ward_cost(graph: EdgeList, regions: Regions) -> EdgeList:
-    """Weigh each edge by |mean a - mean b|² / (1/|a| + 1/|b|), the squared error that its merge would add."""
+    """Weigh each edge by the squared error that its merge would add."""
     # Thinning by position keeps the first of parallel edges, so ties break alike in any batch.
     graph = replace(graph, key=torch.arange(graph.num_edges, device=graph.key.device).add_(keys.LIGHTEST)).thinned()
-    inverse_size = regions.size.float().reciprocal_()
-    means = regions.sums.float().mul_(inverse_size)
-    u, v = (end.long().expand(len(means), -1) for end in (graph.u, graph.v))
-    cost = grid.squared_norm_(means.gather(1, u).sub_(means.gather(1, v)))
-    cost /= inverse_size.index_select(0, graph.u).add_(inverse_size.index_select(0, graph.v))
-    return replace(graph, key=keys.pack(cost))
+    return replace(graph, key=ward.ward_keys(graph.u, graph.v, regions.sums, regions.size))

@@ -9,14 +9,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-_BITS_OF_ONE = 0x3F7A0000  # a little under, which centres the error of a root's first guess
+BITS_OF_ONE = 0x3F7A0000  # a little under, which centres the error of a root's first guess
 _SINE_SERIES = [(-1) ** term * math.tau ** (2 * term + 1) / math.factorial(2 * term + 1) for term in range(7)]
 
 
 def root(values: Tensor, degree: Literal[3, 5]) -> Tensor:
     """Return the cube or fifth root of float32 values from 1e-30 to 1e37, to about one unit in the last place."""
     # A float's bits are nearly its logarithm, so dividing them gives a guess within 4%.
-    scratch = values.view(torch.int32).float().mul_(1 / degree).add_(_BITS_OF_ONE * (1 - 1 / degree))
+    scratch = values.view(torch.int32).float().mul_(1 / degree).add_(BITS_OF_ONE * (1 - 1 / degree))
     guess = scratch.int().view(torch.float32)
     for _ in range(3):  # Newton's steps: guess += (values / guess^(degree - 1) - guess) / degree
         power = torch.mul(guess, guess, out=scratch)

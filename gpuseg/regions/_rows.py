@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+from gpuseg.ops.slots import count_pixels
 
 SMALL_LABELS = 4096  # keep their rows even in a map of fewer pixels, such as one resized to a feature grid
 
@@ -65,4 +66,4 @@ def slots_of(index: Tensor) -> Tensor:
 
 def areas(slots: Tensor, width: int) -> Tensor:
     """Return the (B, R) int64 number of pixels in each row."""
-    return slots.new_zeros(len(slots), width + 1).scatter_add_(1, slots, slots.new_ones(()).expand_as(slots))[:, 1:]
+    return count_pixels(slots, width + 1)[:, 1:]

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
-from gpuseg.ops.sums import sum_by_group
+from gpuseg.ops.slots import sum_floats, sum_in_float64
 
-CPU_BLOCK = 2**19  # values widened to float64 at a time, so that they stay in the cache
+# These lack most of PyTorch's indexing, so their bits are moved under a signed type.
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def sum_slots(values: Tensor, slots: Tensor, count: int) -> Tensor:
@@ -24,24 +24,15 @@ def spread_slots(table: Tensor, slots: Tensor) -> Tensor:
 
 
 def _gather(table: Tensor, slots: Tensor) -> Tensor:
-    if table.dtype == torch.uint16:  # which has no gather of its own
-        return _gather(table.view(torch.int16), slots).view(torch.uint16)
+    if table.dtype in SIGNED:
+        return _gather(table.view(SIGNED[table.dtype]), slots).view(table.dtype)
     return table.gather(2, slots[:, None].expand(-1, table.shape[1], -1))
-
-
-def _sum_block(values: Tensor, slots: Tensor, count: int) -> Tensor:
-    if values.is_cuda:
-        return sum_by_group(values.mT.double(), slots, count).mT
-    totals = values.new_zeros(*values.shape[:2], count, dtype=torch.float64)
-    return totals.scatter_add_(2, slots[:, None].expand_as(values), values.double())  # in order, on the CPU
 
 
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, slots: Tensor, count: int) -> Tensor:
-        block = chunk_bytes(values.device) // 32 if values.is_cuda else CPU_BLOCK
-        channels = max(1, block // max(1, slots.numel()))
-        return torch.cat([_sum_block(part, slots, count) for part in values.split(channels, dim=1)], dim=1)
+        return (sum_in_float64 if values.dtype == torch.float64 else sum_floats)(values, slots, count)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:

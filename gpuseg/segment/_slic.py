@@ -16,8 +16,8 @@ from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._pixels import Weighting
 from gpuseg.ops.blur import gaussian_blur
 from gpuseg.ops.constants import table
+from gpuseg.ops.slic import cluster_pixels, largest_feature
 from gpuseg.segment._appearance import appearance
-from gpuseg.segment._slic_centers import cluster_pixels, largest_feature
 from gpuseg.segment._slic_grid import Grid, fit_grid, list_cells
 from gpuseg.segment._slic_regions import connect
 

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gpuseg.ops.constants import table
+from gpuseg.ops.slic import GOLDEN, Cells
+from gpuseg.ops.slots import count_pixels, sum_integers
 
 BISECTIONS = 12
 EVEN_SHARE = 0.9  # of the regions asked for, that the cells must be worth once slivers are discounted
 FULL_ENOUGH = 0.6  # of a typical cell's pixels: fuller cells have an equal claim to a seed
-GOLDEN = 40503  # 2¹⁶ / φ, whose multiples modulo 2¹⁶ are evenly spread
 
 
 class Grid(NamedTuple):
@@ -39,16 +41,6 @@ class Grid(NamedTuple):
         return cell.flatten(1)
 
 
-class Cells(NamedTuple):
-    """The M cells of a chunk that hold pixels, item by item. The number M stands for no cell."""
-
-    of_pixel: Tensor  # (B * N,) int32
-    area: Tensor  # (M,) int64
-    typical_area: Tensor  # (M,) int64, of the cells of the same item
-    neighbours: Tensor  # (M, 3^dims) int32, the cell itself first
-    has_seed: Tensor  # (M,) bool
-
-
 def fit_grid(
     shape: Sequence[int], mask: Tensor | None, n_segments: int, spacing: Sequence[float], device: torch.device
 ) -> tuple[Grid, Tensor]:
@@ -56,7 +48,23 @@ def fit_grid(
 
     Cells are counted, not inferred from the mask's area, which would put far too many on a thin mask.
     """
-    box = _bounding_box(shape, mask, device)
+    if mask is not None:
+        return _bisect(_bounding_box(shape, mask, device), mask, n_segments, spacing)
+    batch, *size = shape
+    (_, *per_item), side = _fit_whole_image(tuple(size), n_segments, tuple(spacing), device)
+    return Grid(tuple(size), *(one.expand(batch, -1) for one in per_item)), side.expand(batch)
+
+
+@lru_cache(maxsize=64)
+def _fit_whole_image(
+    size: tuple[int, ...], n_segments: int, spacing: tuple[float, ...], device: torch.device
+) -> tuple[Grid, Tensor]:
+    """Fit one item's grid. It depends on no pixel and takes hundreds of tiny operations, so it is kept and shared."""
+    return _bisect(_bounding_box((1, *size), None, device), None, n_segments, spacing)
+
+
+def _bisect(box: Grid, mask: Tensor | None, n_segments: int, spacing: Sequence[float]) -> tuple[Grid, Tensor]:
+    device = box.cuts.device
     steps = table(tuple(spacing), torch.float64, device)
     spans = box.lengths * steps
     # Equal axes round at different densities, so that a square passes 2 x 3 between 2 x 2 and 3 x 3.
@@ -114,8 +122,7 @@ def _bounding_box(shape: Sequence[int], mask: Tensor | None, device: torch.devic
 
 
 def _areas(cell: Tensor, weights: Tensor | None, room: int) -> Tensor:
-    weights = cell.new_ones(()).expand_as(cell) if weights is None else weights
-    return cell.new_zeros(len(cell), room).scatter_add_(1, cell, weights)
+    return count_pixels(cell, room) if weights is None else sum_integers(weights[:, None], cell, room)[:, 0]
 
 
 def _count_cells(grid: Grid, weights: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
-from gpuseg._core.numbering import number_by_first
+from gpuseg._core.labels import MASKED
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components
 from gpuseg.ops import edges, keys, pointers
+from gpuseg.ops.slic import means_of
+from gpuseg.ops.slots import count_pixels, sum_integers
 from gpuseg.regions._adjacency import border_pixels
-from gpuseg.regions._parts import connected_parts
+from gpuseg.regions._parts import find_parts
 
 MAIN_PIECE_BONUS = 4  # a cluster's largest piece yields its place only to a stray piece this many times larger
 
@@ -18,22 +20,31 @@ def connect(clusters: Tensor, features: Tensor, n_segments: int, is_masked: bool
 
     Clusters are numbered through the batch, with -1 outside the mask. Each connected part of a mask keeps a piece.
     """
-    pieces = connected_parts(clusters).flatten(1)
-    inside, counts = pieces >= 0, pieces.amax(1) + 1
-    # Through the batch from 1, which leaves 0 for masked pixels
-    piece = pieces.add_((counts.cumsum(0) - counts + 1)[:, None]).mul_(inside).flatten()
+    pieces = find_parts(clusters)
+    piece, counts = pieces.spread(pieces.of_run), pieces.counts
     item = torch.cat([counts.new_full((1,), len(counts)), torch.repeat_interleave(counts)])
-    count = len(item)
+    count, slots = len(item), piece.view(1, -1)
 
-    area = piece.new_zeros(count).scatter_add_(0, piece, inside.flatten().long())
-    sums = piece.new_zeros(len(features), count).scatter_add_(1, piece.expand_as(features), features.long())
-    cluster = clusters.new_zeros(count).scatter_reduce_(0, piece, clusters.flatten(), "amax")
-    u, v = _touching(piece.int().view(clusters.shape))
+    area = count_pixels(slots, count)[0]
+    area[:1].zero_()  # of the masked pixels
+    sums = sum_integers(features[None], slots, count)[0]
+    cluster = (sum_integers(clusters.view(1, 1, -1), slots, count)[0, 0] // area.clamp(min=1)).clamp_(min=0)
+    u, v = _touching(piece)
     island = components(_graph(u, v, torch.zeros_like(u), count)) if is_masked else item
 
     is_kept = _choose_kept(area, cluster, island, item, counts, n_segments)
     region = _absorb_strays(u, v, is_kept, torch.cat([sums, area[None]]).T.contiguous())
-    return number_by_first(region.index_select(0, piece).view(inside.shape), count, inside).view(clusters.shape)
+    return pieces.spread(_numbered(region, item).index_select(0, pieces.of_run))
+
+
+def _numbered(region: Tensor, item: Tensor) -> Tensor:
+    """Return each piece's int64 label: its region's rank by first piece within the item, or -1 for piece 0."""
+    piece = torch.arange(len(region), dtype=torch.int32, device=region.device)
+    first = piece.scatter_reduce(0, region, piece, "amin").index_select(0, region)
+    rank = (first == piece).cumsum(0).index_select(0, first)
+    label = rank - rank.index_select(0, torch.searchsorted(item[1:], item).add_(1).clamp_(max=len(item) - 1))
+    label[:1].fill_(MASKED)
+    return label
 
 
 def _graph(u: Tensor, v: Tensor, weight: Tensor, count: int) -> EdgeList:
@@ -76,7 +87,7 @@ def _absorb_strays(u: Tensor, v: Tensor, is_kept: Tensor, sums: Tensor) -> Tenso
         u, v = edges.select((u != v) & ~(is_kept.index_select(0, u) & is_kept.index_select(0, v)), u, v)
         if not len(u):
             return region
-        means = totals[:, :-1].double().div_(totals[:, -1:].clamp(min=1)).round_()
+        means = means_of(totals)
         graph = _graph(u, v, means.index_select(0, u).sub_(means.index_select(0, v)).square_().sum(1), count)
         parent, _ = graph.picks(graph.lightest(None, count).mul_(~is_kept), None)
         root = pointers.roots(parent, count)

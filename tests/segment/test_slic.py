@@ -6,8 +6,8 @@ import torch
 from benchmarks import data
 from benchmarks.counters import count
 from gpuseg import metrics, segment
+from gpuseg.ops.slic import cluster_pixels, largest_feature
 from gpuseg.regions._parts import connected_parts
-from gpuseg.segment._slic_centers import cluster_pixels, largest_feature
 from gpuseg.segment._slic_grid import fit_grid, list_cells
 from gpuseg.segment._slic_regions import connect
 from tests.samples import masks, scenes, seeded

@@ -11,13 +11,24 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.memory import chunk_bytes
-from gpuseg.segment._slic_grid import GOLDEN, Cells
+from gpuseg.ops.backend import has_kernel
 
 CHOICES = 32  # a score's remainder by this is its candidate, of up to 27; the lowest wins a tie
 NO_SEED = 2.0**52  # the score of a cell without a centre, above any other
 WIDEST_TILE = 256
 SAMPLES_PER_CELL = 24  # centres are fitted to a sample of the pixels, but to no fewer than this
 LONGEST_STRIDE = 8
+GOLDEN = 40503  # 2¹⁶ / φ, whose multiples modulo 2¹⁶ are evenly spread
+
+
+class Cells(NamedTuple):
+    """The M cells of a chunk that hold pixels, item by item. The number M stands for no cell."""
+
+    of_pixel: Tensor  # (B * N,) int32
+    area: Tensor  # (M,) int64
+    typical_area: Tensor  # (M,) int64, of the cells of the same item
+    neighbours: Tensor  # (M, 3^dims) int32, the cell itself first
+    has_seed: Tensor  # (M,) bool
 
 
 class _Tiles(NamedTuple):
@@ -39,12 +50,12 @@ def largest_feature(count: int) -> int:
     return int((NO_SEED / (4 * CHOICES * count)) ** 0.5)
 
 
+@has_kernel
 def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
     """Return the (N,) int32 cell whose centre each pixel ends with, from (F, N) int32 features; -1 if in no cell."""
     by_cell = cells.of_pixel.argsort(stable=True)
     is_idle = torch.cat([~cells.has_seed, cells.has_seed.new_ones(1)])[:, None]
-    stride = (cells.typical_area // SAMPLES_PER_CELL).clamp_(1, LONGEST_STRIDE)
-    centers = _fit_centers(_lay_out(features, cells, by_cell, stride), is_idle, max_iter - 1)
+    centers = _fit_centers(_lay_out(features, cells, by_cell, sampling_stride(cells)), is_idle, max_iter - 1)
 
     tiles, forms = _lay_out(features, cells, by_cell, None), _linear_forms(centers, is_idle)
     chosen = torch.cat([_choose(_scores(forms, near, values), near) for values, near in tiles.blocks()])
@@ -54,22 +65,28 @@ def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
 
 
 def _fit_centers(tiles: _Tiles, is_idle: Tensor, updates: int) -> Tensor:
-    """Return (M + 1, F) centres, which start as the means of their cells. One that loses all its pixels stays put."""
+    """Return (M + 1, F) centres, which start as the means of their cells."""
     cell, blocks = tiles.candidates[:, 0], tiles.blocks()
     sums = cell.new_zeros(len(is_idle), tiles.values.shape[1]).index_add_(0, cell, tiles.values.sum(2).long())
-    centers = _means(sums)
+    centers = means_of(sums)
     for _ in range(updates):
         forms = _linear_forms(centers, is_idle)
         sums.zero_()
         for values, near in blocks:
             sums.index_add_(0, near.flatten(), _sum_members(_scores(forms, near, values), values))
-        centers = _means(sums).where(sums[:, -1:] > 0, centers)
+        centers = moved_centers(centers, sums)
     return centers
 
 
-def _lay_out(features: Tensor, cells: Cells, by_cell: Tensor, stride: Tensor | None) -> _Tiles:
-    """Tile the pixels, which `by_cell` sorts; with an (M,) `stride`, one of every so many in each cell."""
-    depth, pixels = features.shape
+def sampling_stride(cells: Cells) -> Tensor:
+    return (cells.typical_area // SAMPLES_PER_CELL).clamp_(1, LONGEST_STRIDE)
+
+
+def list_tiles(cells: Cells, by_cell: Tensor, stride: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Tile the pixels, which `by_cell` sorts; with an (M,) `stride`, one of every so many in each cell.
+
+    Returns the (T,) cells, the (T * width,) pixels, and a (T, width) mask that is False in the padding.
+    """
     taken = cells.area if stride is None else (cells.area // stride).clamp_(min=1)
     width = _tile_width(int(taken.sum()) // len(taken))
     needed = (taken + (width - 1)) // width
@@ -81,8 +98,13 @@ def _lay_out(features: Tensor, cells: Cells, by_cell: Tensor, stride: Tensor | N
     if stride is not None:  # jittered, or a cell whose rows are a multiple of the stride would give whole columns
         jitter = (rank * GOLDEN).bitwise_and_(2**16 - 1).mul_(stride.minimum(cells.area)[cell, None]) >> 16
         rank.mul_(stride[cell, None]).add_(jitter)
-    pixel = by_cell.index_select(0, rank.add_(first_pixel[cell, None]).clamp_(max=pixels - 1).flatten())
+    place = rank.add_(first_pixel[cell, None]).clamp_(max=len(by_cell) - 1)
+    return cell, by_cell.index_select(0, place.flatten()), is_real
 
+
+def _lay_out(features: Tensor, cells: Cells, by_cell: Tensor, stride: Tensor | None) -> _Tiles:
+    cell, pixel, is_real = list_tiles(cells, by_cell, stride)
+    (depth, pixels), width = features.shape, is_real.shape[1]
     values = torch.empty(len(cell), depth + 1, width, dtype=torch.float64, device=cell.device)
     values[:, :-1] = features.gather(1, pixel.expand(depth, -1)).view(depth, -1, width).mul_(is_real).transpose(0, 1)
     values[:, -1] = is_real
@@ -97,8 +119,14 @@ def _tile_width(mean_area: int) -> int:
     return -(-mean_area * 9 // (64 * tiles)) * 8  # with an eighth to spare, as cells differ
 
 
-def _means(sums: Tensor) -> Tensor:
+def means_of(sums: Tensor) -> Tensor:
+    """Return the rounded float64 means of (M, F + 1) sums, whose last column counts pixels."""
     return sums[:, :-1].double().div_(sums[:, -1:].clamp(min=1)).round_()
+
+
+def moved_centers(centers: Tensor, sums: Tensor) -> Tensor:
+    """Move centres to their means. One that lost all its pixels stays put."""
+    return means_of(sums).where(sums[:, -1:] > 0, centers)
 
 
 def _linear_forms(centers: Tensor, is_idle: Tensor) -> Tensor:

@@ -1,0 +1,62 @@
+"""sRGB to CIELAB. Every step is elementwise and correctly rounded, so a pixel's bits depend on that pixel alone."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.inputs import scaled_pixels
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import table
+from gpuseg.ops.elementary import root
+
+XYZ_FROM_RGB = ((0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227))
+LAB_KNEE = 6 / 29  # below its cube, a straight line replaces the cube root
+
+
+@has_kernel
+def srgb_to_lab(pixels: Tensor) -> Tensor:
+    """Return the (B, 3, *size) float32 L*a*b* / 100, for D65, of (B, 1 or 3, *size) uint8 or float32 pixels."""
+    shape = (len(pixels), 3, *pixels.shape[2:])
+    if pixels.dtype == torch.uint8:
+        light = light_of_levels(pixels.device).index_select(0, pixels.int().flatten()).view(pixels.shape)
+    else:
+        light = _linear_light(pixels)
+    xyz = light if light.shape[1] == 1 else mix(light, XYZ_FROM_RGB)
+    # f(t) - 4/29, in the standard's terms
+    curve = root(xyz.clamp(min=LAB_KNEE**3), 3).sub_(4 / 29)
+    curve = torch.where(xyz > LAB_KNEE**3, curve, xyz * (1 / (3 * LAB_KNEE**2)), out=curve)
+    x, y, z = curve.expand(shape).unbind(1)
+    result = curve.new_empty(shape)
+    torch.mul(y, 1.16, out=result[:, 0])
+    torch.sub(x, y, out=result[:, 1]).mul_(5)
+    torch.sub(y, z, out=result[:, 2]).mul_(2)
+    return result
+
+
+def mix(pixels: Tensor, rows: Sequence[Sequence[float]]) -> Tensor:
+    """Return one weighted mean of three channels for each row of weights. That of equal channels is exact."""
+    red, green, blue = pixels.unbind(1)
+    red, blue, term = red - green, blue - green, torch.empty_like(green)
+    result = pixels.new_empty(len(pixels), len(rows), *pixels.shape[2:])
+    for out, row in zip(result.unbind(1), rows, strict=True):
+        torch.mul(red, row[0] / sum(row), out=out).add_(torch.mul(blue, row[2] / sum(row), out=term)).add_(green)
+    return result
+
+
+def light_of_levels(device: torch.device) -> Tensor:
+    """Return the (256,) linear light of each uint8 level."""
+    return table(_decoded_levels(), torch.float32, device)
+
+
+@cache
+def _decoded_levels() -> tuple[float, ...]:
+    levels = torch.arange(256, dtype=torch.uint8, device="cpu")
+    return tuple(_linear_light(scaled_pixels(levels, None, white=1)).tolist())
+
+
+def _linear_light(pixels: Tensor) -> Tensor:
+    base = pixels.clamp(min=0).sub_(1).mul_(1 / 1.055).add_(1)  # (v + 0.055) / 1.055, with white exact
+    square = base.mul_(base)
+    return torch.where(pixels > 0.04045, root(square, 5).mul_(square), pixels * (1 / 12.92))
