@@ -89,7 +89,7 @@ def mean_shift(
         labels = group_modes(modes, chunk.mask, neighbours, lattice.radius)
         if connected:
             labels = connected_parts(labels, connectivity)
-        return merge_regions(labels, colors, neighbours, min_size, lattice.radius)
+        return merge_regions(labels, colors, connectivity, min_size, lattice.radius)
 
     return batch.map(segment, bytes_per_pixel=80 + 60 * links, bytes_per_value=64)
 

@@ -13,6 +13,7 @@ from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 from gpuseg.ops.constants import table
 from gpuseg.ops.grid import Offsets, steps_of
+from gpuseg.regions._adjacency import border_pixels
 from gpuseg.regions._parts import neighbour_slices
 
 # In bandwidths. Chains of single pixels leak through soft edges, so their gap is the narrower one.
@@ -38,14 +39,14 @@ def group_modes(modes: Tensor, mask: Tensor | None, neighbours: Offsets, bandwid
     return number_by_first(components(graph).view(batch, -1), graph.num_nodes, inside).view(batch, *size)
 
 
-def merge_regions(labels: Tensor, colors: Tensor, neighbours: Offsets, min_size: int, bandwidth: float) -> Tensor:
+def merge_regions(labels: Tensor, colors: Tensor, connectivity: int, min_size: int, bandwidth: float) -> Tensor:
     """Merge the regions of (B, *size) labels that are small, then those that are alike in (B, C, *size) colours."""
     flat = labels.flatten(1)
     inside, counts = flat >= 0, flat.amax(1, keepdim=True) + 1
     region = (flat + (counts.cumsum(0) - counts + 1)).mul_(inside).flatten()  # through the batch; 0 if masked
     count = int(counts.sum()) + 2  # `merge_small` numbers from 1
     values = colors.movedim(1, -1).flatten(0, -2).long()
-    regions = _Regions(torch.ones_like(region), values, *_borders(labels, neighbours)).merged(region, count)
+    regions = _Regions(torch.ones_like(region), values, *border_pixels(labels, connectivity)).merged(region, count)
 
     label = torch.arange(count, dtype=torch.int32, device=labels.device)
     if min_size > 1:
@@ -61,7 +62,7 @@ class _Regions(NamedTuple):
 
     area: Tensor  # (R,) int64
     color_sums: Tensor  # (R, C) int64
-    u: Tensor  # (E,) int32, the pairs that touch
+    u: Tensor  # (E,) integers, the pairs that touch
     v: Tensor
 
     def merged(self, label: Tensor, count: int) -> "_Regions":
@@ -88,14 +89,6 @@ def _join_nearest(graph: EdgeList, gap: float) -> Tensor | None:
     best = graph.lightest(None, graph.num_nodes)
     is_picked = (best.index_select(0, graph.u) == graph.key) | (best.index_select(0, graph.v) == graph.key)
     return components(graph.select(is_picked))
-
-
-def _borders(labels: Tensor, neighbours: Offsets) -> tuple[Tensor, Tensor]:
-    """Return the pairs of neighbouring pixels that are in two different regions."""
-    links = torch.zeros(len(neighbours), *labels.shape, dtype=torch.bool, device=labels.device)
-    for link, (here, there) in zip(links, map(neighbour_slices, neighbours), strict=True):
-        link[here] = (labels[here] != labels[there]) & (labels[here].minimum(labels[there]) >= 0)
-    return _linked_pixels(links, neighbours)
 
 
 def _linked_pixels(links: Tensor, offsets: Offsets) -> tuple[Tensor, Tensor]:
