@@ -9,6 +9,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.precision import full_precision
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
+from gpuseg.regions._sums import SIGNED
 
 
 @full_precision
@@ -39,6 +40,8 @@ def pack(padded: Tensor, counts: Tensor) -> Tensor:
         raise ValueError(
             f"padded must be ({len(counts)}, R, ...) with R at least {most} to match counts, got {tuple(padded.shape)}"
         )
+    if padded.dtype in SIGNED:
+        return pack(padded.view(SIGNED[padded.dtype]), counts).view(padded.dtype)
     return padded[_is_row(counts, padded.shape[1])]
 
 
@@ -57,6 +60,8 @@ def unpack(packed: Tensor, counts: Tensor, *, num_regions: int | None = None) ->
         raise ValueError(f"num_regions must be at least {most}, the largest count, got {num_regions}")
     shape = (len(counts), most if num_regions is None else num_regions, *packed.shape[1:])
     check_table_fits(shape, packed.device)
+    if packed.dtype in SIGNED:
+        return unpack(packed.view(SIGNED[packed.dtype]), counts, num_regions=num_regions).view(packed.dtype)
     return packed.new_zeros(shape).index_put_((_is_row(counts, shape[1]),), packed)
 
 

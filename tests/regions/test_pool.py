@@ -140,6 +140,16 @@ def test_a_wholly_masked_map_has_no_rows(reduce):
     assert regions.paint(pooled, labels).equal(torch.zeros(2, 3, 4))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64])
+def test_unsigned_tables_keep_their_largest_value(dtype, device):
+    top, counts = torch.iinfo(dtype).max, torch.tensor([1, 2], device=device)
+    padded = regions.unpack(torch.tensor([top, 1, top], dtype=dtype, device=device), counts)
+    assert (padded.dtype, padded.tolist()) == (dtype, [[top, 0], [1, top]])
+    assert regions.pack(padded, counts).tolist() == [top, 1, top]
+    painted = regions.paint(padded, torch.tensor([[[0, -1]], [[1, 0]]], device=device))
+    assert painted.tolist() == [[[top, 0]], [[top, 1]]]
+
+
 def test_pack_and_unpack(device):
     labels = regions.relabel(label_maps(4, 9, 11)).to(device)
     labels[2] = -1
