@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -17,15 +18,28 @@ def _levels_with_parents(levels: list[int]) -> list[tuple[int, int]]:
 def sum_upwards(leaf_size: Tensor, parent: Tensor, levels: list[int]) -> Tensor:
     size = torch.nn.functional.pad(leaf_size, (0, len(parent) - len(leaf_size)))
     for count, first in _levels_with_parents(levels):
-        launch(_add_level, count, first, parent, size)
+        launch(_add_level, count, first, len(parent) - 1, parent, size)
     return size
 
 
+@triton.jit
+def _add_once(sizes: tl.tensor, node: tl.tensor, parent: tl.tensor, size: tl.tensor) -> None:
+    total = tl.sum(tl.where(parent == node, size, 0), 0)
+    tl.atomic_add(sizes + node, total, mask=total != 0, sem="relaxed")
+
+
 @kernel
-def _add_level(count: tl.int64, first: tl.int64, parents: tl.tensor, sizes: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _add_level(
+    count: tl.int64, first: tl.int64, sink: tl.int64, parents: tl.tensor, sizes: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """Two parents may take most of a level, and get one atomic a program: the sink, and the host of lone nodes."""
     index, active = lanes(count, BLOCK)
     parent, size = gather(parents, first + index, active), gather(sizes, first + index, active)
-    tl.atomic_add(sizes + parent.to(tl.int64), size, mask=active, sem="relaxed")
+    lone_host = first + count  # the next level's first node, which is never the sink
+    _add_once(sizes, sink, parent, size)
+    _add_once(sizes, lone_host, parent, size)
+    is_spread = active & (parent != sink) & (parent != lone_host)
+    tl.atomic_add(sizes + parent.to(tl.int64), size, mask=is_spread, sem="relaxed")
 
 
 def stop_at_refusals(
