@@ -15,6 +15,7 @@ from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]
 Stage = Callable[[Chunk], Tensor]
+Parts = Iterator[tuple[Sequence[int], Tensor]]  # each chunk's items, and its result
 Result = TypeVar("Result")
 
 
@@ -73,15 +74,12 @@ class Batch:
     def map(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
         """As `run`, for a `stage` that gives (B, ..., *size) maps: return them in the form that came in."""
         parts = self.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
-        if self.is_list:
-            return self._as_list(parts)
-        for items, part in parts:
-            if len(items) == len(self):
-                return part[0] if self.is_single() else part
-            if items[0] == 0:
-                result = part.new_empty(len(self), *part.shape[1:])
-            result[items[0] : items[-1] + 1] = part
-        return result
+        return self._as_given(parts, cropped=True)
+
+    def measure(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
+        """As `map`, for a `stage` that gives (B, ...) results with no pixel axes."""
+        parts = self.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
+        return self._as_given(parts, cropped=False)
 
     def run(
         self, stage: Callable[[Chunk], Result], *, bytes_per_pixel: int, bytes_per_value: int = 0
@@ -123,12 +121,24 @@ class Batch:
             return pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items])
         return self._stacks[0].chunk(None if len(items) == len(self) else slice(items[0], items[-1] + 1), items)
 
-    def _as_list(self, parts: Iterator[tuple[Sequence[int], Tensor]]) -> list[Tensor]:
+    def _as_given(self, parts: Parts, *, cropped: bool) -> Tensor | list[Tensor]:
+        if self.is_list:
+            return self._as_list(parts, cropped)
+        for items, part in parts:
+            if len(items) == len(self):
+                return part[0] if self.is_single() else part
+            if items[0] == 0:
+                result = part.new_empty(len(self), *part.shape[1:])
+            result[items[0] : items[-1] + 1] = part
+        return result
+
+    def _as_list(self, parts: Parts, cropped: bool) -> list[Tensor]:
         results = {}
         for items, padded in parts:
             for row, item in enumerate(items):
+                result = padded[row] if self.is_single(item) else padded[row : row + 1]
+                result = crop(result, self.size(item)) if cropped else result
                 # A copy, so that keeping or saving one result does not keep its whole chunk.
-                result = crop(padded[row] if self.is_single(item) else padded[row : row + 1], self.size(item))
                 results[item] = result.clone(memory_format=torch.contiguous_format)
         return [results[item] for item in range(len(results))]
 
@@ -147,12 +157,8 @@ def _check_stack(arguments: dict, suffix: str = "") -> _Stack:
     def aligned(name: str, check: Callable[[str, object], Tensor]) -> Tensor | None:
         if name not in arguments:
             return None
-        tensor, expected = check(name + suffix, arguments[name]), shape[1:] if single else shape
-        if tensor.shape != expected:
-            raise ValueError(
-                f"{name}{suffix} must have shape {expected} to match {lead_name}, got {tuple(tensor.shape)}"
-            )
-        inputs.check_same_device(name + suffix, tensor, lead_name, lead)
+        tensor = check(name + suffix, arguments[name])
+        inputs.check_aligned(name + suffix, tensor, shape[1:] if single else shape, lead_name, lead)
         return tensor[None] if single else tensor
 
     mask, labels = aligned("mask", inputs.check_mask), aligned("labels", inputs.check_integer_tensor)
@@ -162,11 +168,7 @@ def _check_stack(arguments: dict, suffix: str = "") -> _Stack:
 def _check_lists(lead_name: str, arguments: dict) -> list[_Stack]:
     count = len(arguments[lead_name])
     for name, value in arguments.items():
-        if not isinstance(value, list | tuple):
-            raise TypeError(f"{name} must be a list, as {lead_name} is, got {type(value).__name__}")
-        if len(value) != count:
-            raise ValueError(f"{name} must have {count} items, as {lead_name} has, got {len(value)}")
-
+        inputs.check_list(name, value, lead_name, count)
     stacks = []
     for item in range(count):
         given = {name: value[item] for name, value in arguments.items()}

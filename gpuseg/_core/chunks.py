@@ -82,26 +82,29 @@ def crop(padded: Tensor, size: Sequence[int]) -> Tensor:
     return padded
 
 
+def pad_together(singles: Sequence[Tensor], size: Sequence[int], fill: int) -> Tensor:
+    """Join (1, ..., *own size) tensors into one of (B, ..., *size), with `fill` at the far end of each axis."""
+    first, dims = singles[0], len(size)
+    if all(single.shape[-dims:] == tuple(size) for single in singles):
+        return torch.cat(list(singles))
+    padded = first.new_full((len(singles), *first.shape[1:-dims], *size), fill)
+    for row, single in enumerate(singles):
+        crop(padded[row : row + 1], single.shape[-dims:]).copy_(single)
+    return padded
+
+
 def pad_into_chunk(singles: list[Chunk]) -> Chunk:
     """Join chunks of one item each, with the same channels and dtype, into one."""
     first, sizes = singles[0], [single.size for single in singles]
     device = (first.labels if first._images is None else first._images).device
     canvas = tuple(map(max, zip(*sizes, strict=True)))
     ragged = len(set(sizes)) > 1
-
-    def pad(tensors: list[Tensor], fill: int) -> Tensor:
-        if not ragged:
-            return torch.cat(tensors)
-        padded = tensors[0].new_full((len(tensors), *tensors[0].shape[1 : -len(canvas)], *canvas), fill)
-        for row, (tensor, size) in enumerate(zip(tensors, sizes, strict=True)):
-            crop(padded[row : row + 1], size).copy_(tensor)
-        return padded
-
-    images = None if first._images is None else pad([single.images for single in singles], 0)
-    labels = None if first._labels is None else pad([single.labels for single in singles], -1)
+    images = None if first._images is None else pad_together([single.images for single in singles], canvas, 0)
+    labels = None if first._labels is None else pad_together([single.labels for single in singles], canvas, -1)
     mask = None
     if ragged or any(single.mask is not None for single in singles):
         keep = torch.ones((), dtype=torch.bool, device=device)
-        mask = pad([keep.expand(1, *one.size) if one.mask is None else one.mask for one in singles], False)
+        masks = [keep.expand(1, *single.size) if single.mask is None else single.mask for single in singles]
+        mask = pad_together(masks, canvas, False)
     extent = torch.tensor(sizes, device=device) if ragged else None
     return Chunk(images, mask, labels, extent, [single.items[0] for single in singles])

@@ -1,5 +1,8 @@
 """Checks that bring one image, mask or label tensor into its batched form."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -28,17 +31,64 @@ def check_same_device(name: str, tensor: Tensor, other_name: str, other: Tensor)
         )
 
 
+def check_aligned(name: str, tensor: Tensor, shape: Sequence[int], lead_name: str, lead: Tensor) -> None:
+    """Check that a tensor has the `shape` that goes with `lead`, and is on its device."""
+    if tensor.shape != tuple(shape):
+        raise ValueError(f"{name} must have shape {tuple(shape)} to match {lead_name}, got {tuple(tensor.shape)}")
+    check_same_device(name, tensor, lead_name, lead)
+
+
+def check_list(name: str, value: object, lead_name: str, count: int) -> list:
+    """Return an argument that goes with a list of `count` items."""
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"{name} must be a list, as {lead_name} is, got {type(value).__name__}")
+    if len(value) != count:
+        raise ValueError(f"{name} must have {count} items, as {lead_name} has, got {len(value)}")
+    return list(value)
+
+
+def paired(name: str, value: object, lead_name: str, lead: Any) -> list[tuple[str, Any, Any]]:
+    """Return an argument beside `lead`, item by item if that is a list, each after the suffix of its name.
+
+    >>> paired("mask", "M", "images", "I"), paired("mask", ["M"], "images", ["I"])
+    ([('', 'M', 'I')], [('[0]', 'M', 'I')])
+    """
+    if not isinstance(lead, list | tuple):
+        return [("", value, lead)]
+    values = check_list(name, value, lead_name, len(lead))
+    return [(f"[{item}]", one, lead[item]) for item, one in enumerate(values)]
+
+
+def check_known_range(name: str, values: Tensor) -> None:
+    if values.dtype not in WHITE and not values.is_floating_point():
+        raise TypeError(
+            f"{name} has dtype {values.dtype}, whose range is unknown; pass uint8, uint16, bool, "
+            f"or floats with 1 as white, such as {name}.float() / 255"
+        )
+
+
+def check_finite(name: str, values: Tensor, *, can_mask: bool = True) -> None:
+    """Refuse floats that are not finite, or too large to square. Waits once for the device."""
+    if not values.is_floating_point() or not values.numel():
+        return
+    # `aminmax` would copy strided values.
+    low, high = values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())
+    largest = torch.maximum(-low, high).item()
+    if not largest <= LARGEST_VALUE:
+        found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
+        raise ValueError(
+            f"{name} must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
+            "replace those pixels (torch.nan_to_num)" + (", or leave them out with mask=" if can_mask else "")
+        )
+
+
 def batched_images(name: str, value: object) -> tuple[Tensor, bool]:
     """Return images as (B, C, H, W) or (B, C, D, H, W), and whether the batch axis was added."""
     images = check_tensor(name, value)
     shape = tuple(images.shape)
     if not 2 <= len(shape) <= 5:
         raise ValueError(f"{name} must be (H, W), (C, H, W), (B, C, H, W) or (B, C, D, H, W), got {shape}")
-    if images.dtype not in WHITE and not images.is_floating_point():
-        raise TypeError(
-            f"{name} has dtype {images.dtype}, whose range is unknown; pass uint8, uint16, bool, "
-            f"or floats with 1 as white, such as {name}.float() / 255"
-        )
+    check_known_range(name, images)
     if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
         raise ValueError(
             f"{name} of shape {shape} looks channels-last; put the channels first with "
@@ -81,17 +131,6 @@ def scaled_pixels(images: Tensor, mask: Tensor | None, white: float, name: str =
     pixels = images.detach().to(dtype, memory_format=torch.contiguous_format, copy=True)
     if mask is not None:
         pixels.masked_fill_(~mask[:, None], 0)
-    if images.is_floating_point() and pixels.numel():
-        _check_values(name, pixels)
+    if images.is_floating_point():
+        check_finite(name, pixels)
     return (pixels if factor == 1 else pixels.mul_(factor)).float()
-
-
-def _check_values(name: str, pixels: Tensor) -> None:
-    low, high = pixels.aminmax()
-    largest = torch.maximum(-low, high).item()
-    if not largest <= LARGEST_VALUE:
-        found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
-        raise ValueError(
-            f"{name} must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
-            "replace those pixels (torch.nan_to_num), or leave them out with mask="
-        )

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
-from gpuseg._core.chunks import Chunk, crop
-from gpuseg._core.inputs import batched_images, check_same_device, check_tensor, scaled_pixels
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import batched_images, check_aligned, check_tensor, paired
 from gpuseg._core.parameters import check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.features import _color
 from gpuseg.features._lucas_kanade import BYTES_PER_PIXEL, lucas_kanade
-from gpuseg.features._maps import FeatureMap
+from gpuseg.features._maps import FeatureMap, extents
 from gpuseg.ops.constants import table
 
 NOISE = 0.01
@@ -59,7 +59,7 @@ def motion_feature(
         )
     if flow is None:
         frames = _check_next_images(next_images, images, len(spacing))
-        return lambda chunk: _rescaled(_estimate(chunk, frames, NOISE), _sizes(chunk), chunk, spacing)
+        return lambda chunk: _rescaled(_estimate(chunk, frames, NOISE), extents(chunk), chunk, spacing)
     given = _check_flow(flow, images, len(spacing))
 
     def fit(chunk: Chunk) -> Tensor:
@@ -70,55 +70,33 @@ def motion_feature(
     return fit
 
 
-def _sizes(chunk: Chunk) -> Tensor:
-    return table((chunk.size,), torch.int64, chunk.images.device) if chunk.extent is None else chunk.extent
-
-
 def _rescaled(flow: Tensor, grids: Tensor, chunk: Chunk, spacing: Sequence[float]) -> Tensor:
     """Convert (B, dims, *size) flow from cells of (B or 1, dims) `grids`, each of which spans its image."""
-    sides = _sizes(chunk) * table(tuple(spacing), torch.float64, flow.device)
+    sides = extents(chunk) * table(tuple(spacing), torch.float64, flow.device)
     factors = (MOTION_UNITS * sides / sides.amax(1, keepdim=True) / grids).flip(1).float()  # x comes first in a flow
     return flow * factors[(..., *[None] * len(spacing))]
 
 
-def _estimate(chunk: Chunk, frames: Tensor | list[Tensor], noise: float) -> Tensor:
-    if isinstance(frames, Tensor):
-        following = scaled_pixels(chunk.take(frames), chunk.mask, white=1, name="next_images")
-    else:
-        following = torch.zeros_like(chunk.images, dtype=torch.float32)
-        for row, item in enumerate(chunk.items):  # each has its own size and dtype
-            size = frames[item].shape[2:]
-            mask = None if chunk.mask is None else crop(chunk.mask[row : row + 1], size)
-            pixels = scaled_pixels(frames[item], mask, white=1, name=f"next_images[{item}]")
-            crop(following[row : row + 1], size).copy_(pixels)
-    return lucas_kanade(_color.gray(chunk), _color.to_gray(following), chunk.mask, noise)
+def _estimate(chunk: Chunk, frames: FeatureMap, noise: float) -> Tensor:
+    return lucas_kanade(_color.gray(chunk), _color.to_gray(frames(chunk)), chunk.mask, noise)
 
 
-def _check_next_images(value: object, images: Tensors, dims: int) -> Tensor | list[Tensor]:
-    """Return the next frames as (B, C, H, W), or one (1, C, H, W) for each item of a list."""
+def _check_next_images(value: object, images: Tensors, dims: int) -> FeatureMap:
     if dims != 2:
         raise ValueError(
             "images must be 2-D to estimate their flow, got volumes (B, C, D, H, W); "
             "for clips (B, T, C, H, W), pass clips[:, :-1].flatten(0, 1) and clips[:, 1:].flatten(0, 1)"
         )
-    if isinstance(images, Tensor):
-        return _check_frames(value, images)
-    return [_check_frames(*pair, f"[{item}]") for item, pair in enumerate(_paired("next_images", value, images))]
-
-
-def _check_frames(value: object, images: Tensor, suffix: str = "") -> Tensor:
-    name = "next_images" + suffix
-    frames = check_tensor(name, value)
-    if frames.shape != images.shape:
-        raise ValueError(
-            f"{name} must have shape {tuple(images.shape)}, as images{suffix} has, got {tuple(frames.shape)}"
-        )
-    check_same_device(name, frames, "images" + suffix, images)
-    return batched_images(name, frames)[0]
+    frames = []
+    for suffix, one, image in paired("next_images", value, "images", images):
+        name = "next_images" + suffix
+        check_aligned(name, check_tensor(name, one), image.shape, "images" + suffix, image)
+        frames.append(batched_images(name, one)[0])
+    return FeatureMap.of("next_images", frames[0] if isinstance(images, Tensor) else frames, images)
 
 
 def _check_flow(value: object, images: Tensors, dims: int) -> FeatureMap:
-    for one, _ in [(value, images)] if isinstance(images, Tensor) else _paired("flow", value, images):
+    for _, one, _ in paired("flow", value, "images", images):
         flow = check_tensor("flow", one)
         if not flow.is_floating_point():
             raise TypeError(
@@ -131,11 +109,3 @@ def _check_flow(value: object, images: Tensors, dims: int) -> FeatureMap:
                 f"got shape {tuple(flow.shape)}{remedy}"
             )
     return FeatureMap.checked("flow", value, images)
-
-
-def _paired(name: str, value: object, images: Sequence[Tensor]) -> list[tuple[object, Tensor]]:
-    if not isinstance(value, list | tuple):
-        raise TypeError(f"{name} must be a list, as images is, got {type(value).__name__}")
-    if len(value) != len(images):
-        raise ValueError(f"{name} must have {len(images)} items, as images has, got {len(value)}")
-    return list(zip(value, images, strict=True))

@@ -15,7 +15,7 @@ from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import each, image_axes
 from gpuseg.features import _color, _filters, _lucas_kanade
-from gpuseg.features._maps import FeatureMap
+from gpuseg.features._maps import FeatureMap, extents
 from gpuseg.features._motion import motion_feature
 from gpuseg.ops.constants import table
 
@@ -105,9 +105,8 @@ def stack(
 def positions(chunk: Chunk, spacing: Sequence[float]) -> Tensor:
     """Return x, y (and z) over each item's longest side, (B or 1, dims, *size) float32."""
     device, dims = chunk.images.device, len(chunk.size)
-    extent = table((chunk.size,), torch.int64, device) if chunk.extent is None else chunk.extent
     steps = table(tuple(spacing), torch.float64, device)
-    steps = steps / (extent * steps).amax(1, keepdim=True)  # (B or 1, dims)
+    steps = steps / (extents(chunk) * steps).amax(1, keepdim=True)  # (B or 1, dims)
     lines = []
     for axis in reversed(range(dims)):
         line = (torch.arange(chunk.size[axis], device=device) * steps[:, axis, None]).float()

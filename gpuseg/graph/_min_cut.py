@@ -22,6 +22,8 @@ DECISIVE = 2**30  # outweighs 26 links, and still fits in int32 with all that th
 
 
 class MinCut(NamedTuple):
+    """The result of `grid_min_cut`."""
+
     source_side: Tensor  # ([B,] *size) bool
     value: Tensor  # ([B]) int64, the capacity that the cut severs, which equals the maximum flow
 
@@ -127,10 +129,7 @@ def _aligned(name: str, value: object, source: Tensor, single: bool, planes: int
     """Return capacities that match the batched `source`, with a batch axis."""
     tensor = _check_integers(name, value)
     expected = (*_batch_axis(source, single), *([planes] if planes else []), *source.shape[1:])
-    if tensor.shape != expected:
-        other = "links" if planes else "source"
-        raise ValueError(f"{name} must have shape {expected} to match {other}, got {tuple(tensor.shape)}")
-    inputs.check_same_device(name, tensor, "source", source)
+    inputs.check_aligned(name, tensor, expected, "links" if planes else "source", source)
     return tensor[None] if single else tensor
 
 

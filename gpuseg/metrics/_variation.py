@@ -9,7 +9,7 @@ from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.precision import full_precision
 from gpuseg.metrics._overlaps import Groups, split
-from gpuseg.metrics._scoring import Scores, masked_labels, score_chunks
+from gpuseg.metrics._scoring import Scores, masked_labels
 from gpuseg.ops.sums import add_rows_
 
 
@@ -31,7 +31,7 @@ def explained_variation(labels: Tensors, images: Tensors, *, mask: Tensors | Non
     tensor(0.8000)
     """
     batch = Batch(images=images, labels=labels, mask=mask)
-    return score_chunks(batch, _explained_variation, bytes_per_pixel=64, bytes_per_value=32)
+    return batch.measure(_explained_variation, bytes_per_pixel=64, bytes_per_value=32)
 
 
 def _explained_variation(chunk: Chunk) -> Tensor:
@@ -46,7 +46,7 @@ def _explained_variation(chunk: Chunk) -> Tensor:
     area = region.sum(torch.ones_like(item)).clamp_(min=1)
     explained = Groups(region.max(item), batch).sum(sums.square().sum(1) / area)
     total = values.square_().sum((1, 2))
-    return torch.where(total > 0, explained / total, 1).masked_fill_(~kept.flatten(1).amax(1), torch.nan)
+    return torch.where(total > 0, explained / total, 1).masked_fill_(~kept.flatten(1).amax(1), torch.nan).float()
 
 
 def _centered(values: Tensor, kept: Tensor) -> Tensor:

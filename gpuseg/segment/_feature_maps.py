@@ -1,5 +1,6 @@
 """Feature maps of any resolution, checked and pooled over regions without being enlarged."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import check_same_device, check_tensor
+from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import MASKED
+from gpuseg.features._maps import check_maps
 from gpuseg.ops.sums import sum_by_group
 
 Maps = Tensor | list[Tensor]  # (B, F, *grid), or one (F, *grid) for each item
@@ -26,32 +28,21 @@ class _Taps(NamedTuple):
 
 def check_features(features: object, images: Tensors, dims: int = 2) -> Maps:
     """Return the feature maps of checked `images` of `dims` spatial axes, with a batch axis or as a list."""
-    if isinstance(images, Tensor):
-        return _check_map("features", features, "images", images, dims)
-    if not isinstance(features, list | tuple):
-        raise TypeError(f"features must be a list, as images is, got {type(features).__name__}")
-    if len(features) != len(images):
-        raise ValueError(f"features must have {len(images)} items, as images has, got {len(features)}")
-    maps = [
-        _check_map(f"features[{item}]", value, f"images[{item}]", image, dims)[0]
-        for item, (value, image) in enumerate(zip(features, images, strict=True))
-    ]
-    if len(channels := {len(one) for one in maps}) > 1:
-        raise ValueError(f"features must all have the same number of channels, got {sorted(channels)}")
-    return maps
+    maps = check_maps("features", features, images, partial(_check_map, dims=dims))
+    return maps if isinstance(maps, Tensor) else [one[0] for one in maps]
 
 
-def _check_map(name: str, value: object, image_name: str, image: Tensor, dims: int) -> Tensor:
+def _check_map(name: str, value: object, image: Tensor, dims: int) -> Tensor:
+    """Return (B, F, *grid) floats. The axis F is needed, or a transformer's (N, F) tokens would pass for a grid."""
     tensor, lead = check_tensor(name, value), tuple(image.shape[: -dims - 1])
     if not tensor.is_floating_point():
         raise TypeError(f"{name} must hold floats, got {tensor.dtype}; convert it with .float()")
     if tensor.ndim != len(lead) + 1 + dims or tensor.shape[: len(lead)] != lead or 0 in tensor.shape[len(lead) :]:
         grid = ", ".join("dhw"[-dims:])
         raise ValueError(
-            f"{name} must have shape ({', '.join([*map(str, lead), 'F', grid])}) to match {image_name}, "
+            f"{name} must have shape ({', '.join([*map(str, lead), 'F', grid])}) to match images, "
             f"got {tuple(tensor.shape)}; arrange a transformer's patch tokens with .mT.unflatten(-1, ({grid}))"
         )
-    check_same_device(name, tensor, image_name, image)
     return tensor.detach() if lead else tensor.detach()[None]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from gpuseg._core.inputs import LARGEST_VALUE, WHITE
+from gpuseg._core.inputs import WHITE, check_finite
 
 SIDE = 32  # cells along each axis, whatever the frame's shape
 SAMPLES = 4  # pixels read along each axis of a cell, so the cost does not grow with the frame
@@ -22,10 +22,7 @@ _CELLS = (-3, -2, -1)
 
 def thumbnails(clips: Tensor) -> Tensor:
     """Return (B, T, C, SIDE, SIDE) int32 in `UNIT`s: the same integers for uint8 frames and their 0-1 floats."""
-    if clips.is_floating_point() and not torch.maximum(-clips.amin(), clips.amax()).item() <= LARGEST_VALUE:
-        raise ValueError(
-            f"frames must be finite and within ±{LARGEST_VALUE:g}; replace NaN or infinity with torch.nan_to_num"
-        )
+    check_finite("frames", clips, can_mask=False)
     count = SIDE * SAMPLES
     middles = torch.arange(1, 2 * count, 2, device=clips.device)
     rows, columns = (middles * length // (2 * count) for length in clips.shape[-2:])

@@ -210,9 +210,9 @@ IMAGE = torch.ones(3, 8, 9)
         (IMAGE[None], torch.ones(2, 4, 8, 9), None, r"must be \(1, channels, h, w\)"),
         (IMAGE, torch.ones(8, 9).long(), None, r"features\[0\] has dtype torch.int64"),
         (IMAGE, ("xy", torch.full((2, 2), torch.nan)), None, r"features\[1\] must be finite"),
-        ([IMAGE], IMAGE, None, "as images is, a list"),
+        ([IMAGE], IMAGE, None, "a list, as images is"),
         ([IMAGE], [[IMAGE, IMAGE]], None, "must have 1 items"),
-        ([IMAGE, IMAGE], [[IMAGE, IMAGE[:2]]], None, "one number of channels"),
+        ([IMAGE, IMAGE], [[IMAGE, IMAGE[:2]]], None, "the same number of channels"),
     ],
 )
 def test_refusals(images, features, weights, message):

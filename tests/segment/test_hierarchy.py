@@ -264,3 +264,12 @@ def test_a_plain_disc_is_cut_at_its_edge(side, contrast):
     square = (torch.arange(side) - side / 2) ** 2
     disc = square + square[:, None] < (side / 4) ** 2
     assert hierarchy(0.3 + contrast * disc).cut(2).equal(disc.long())
+
+
+@pytest.mark.parametrize("function", [hierarchy, gpuseg.segment.normalized_cut])
+def test_features_with_their_channels_last_are_refused(function):
+    image, features = torch.zeros(3, 12, 10), torch.zeros(12, 10, 6)
+    with pytest.raises(ValueError, match=r"features of shape \(12, 10, 6\) looks channels-last"):
+        function(image, features=features)
+    with pytest.raises(ValueError, match=r"features\[0\] of shape"):
+        function([image], features=[features])
