@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from benchmarks import data
-from benchmarks.counters import count
+from benchmarks.counters import count, kernel_path
+from benchmarks.fusion import saving
 from gpuseg import regions, segment
+from gpuseg.ops.slots import sum_by_sorting, sum_floats
 
 
 def against_scipy(bench, images, labels):
@@ -55,6 +57,18 @@ def without_peers(bench, images, labels):
         bench.row(case, 1000 * bench.seconds(function)[0] / len(images), " ms")
 
 
+def kernels(bench, images, labels):
+    """The sums of `pool`, against the sorting that PyTorch needs on CUDA. A sort counts as one pass over its keys."""
+    cases = [(images, labels)]
+    for side in (32,) if bench.quick else (112, 56):
+        features = torch.randn(2, 8 if bench.quick else 256, side, side, generator=torch.Generator().manual_seed(0))
+        cases.append((features, segment.slic(data.resized(data.photographs(2), (side, side)))))
+    for values, index in cases:
+        given = values.flatten(2).to(bench.device), index.flatten(1).to(bench.device), int(index.max()) + 1
+        case = f"Sums of {values.shape[1]} channels at {values.shape[3]}x{values.shape[2]}, {given[2]:,} regions"
+        saving(bench, case, partial(sum_floats, *given), plain=partial(sum_by_sorting, *given))
+
+
 def memory(bench):
     """Peak tensor memory per pixel, on square regions. A one-hot tensor would take a byte or more for each region."""
 
@@ -90,6 +104,8 @@ def run(bench):
     if bench.has("skimage", "properties and adjacency, scikit-image"):
         against_skimage(bench, images, labels)
     without_peers(bench, images, labels)
+    if bench.has("triton", "Kernel path"):
+        kernels(bench, images, labels)
     memory(bench)
 
 
@@ -108,3 +124,7 @@ def compare(bench):
     ]:
         difference = function(images.to(bench.device), labels.to(bench.device)).cpu() - function(images, labels)
         yield f"Regions, {name}", bool(difference.abs().max() <= tolerance)
+    expected = regions.pool(images, labels)
+    with kernel_path(bench.device):
+        first, again = (regions.pool(images.to(bench.device), labels.to(bench.device)).cpu() for _ in range(2))
+    yield "Regions, pool with kernels, twice", first.equal(again) and first.allclose(expected, rtol=1e-6, atol=0)

@@ -7,8 +7,13 @@ from functools import partial
 import torch
 
 from benchmarks import data
-from benchmarks.counters import count
+from benchmarks.counters import count, kernel_path
+from benchmarks.fusion import on_backend, saving
 from gpuseg import metrics, segment
+from gpuseg.ops.color import srgb_to_lab
+from gpuseg.ops.slic import cluster_pixels
+from gpuseg.ops.slots import count_pixels, sum_integers
+from gpuseg.segment._slic_grid import fit_grid, list_cells
 
 ASKED_OF_PEER = (150, 400, 1200)  # it then returns about 100, 300 and 1,000
 
@@ -61,6 +66,7 @@ def sliding_volume(side):
 
 def costs(bench):
     images = data.resized(data.photographs(8), (24, 32) if bench.quick else (160, 240)).to(bench.device)
+    segment.slic(images[0])  # the grid of this size is then kept for all three
     one, batch, longer = (
         count(partial(segment.slic, items, max_iter=n), bench.device)
         for items, n in [(images[0], 10), (images, 10), (images, 20)]
@@ -74,6 +80,22 @@ def costs(bench):
         bench.row(f"Peak bytes a pixel, {n_segments:,} regions", peak / pixels, detail=f"{pixels:,} pixels")
 
 
+def kernels(bench):
+    images = data.photographs(32 if bench.device.type == "cuda" else 1).to(bench.device)
+    images = images[..., :24, :32] if bench.quick else images
+    batch, _, *size = images.shape
+    grid, _ = fit_grid((batch, *size), None, 100, (1.0, 1.0), bench.device)
+    places = torch.stack([grid.offsets(axis).expand(batch, *size) for axis in (0, 1)])
+    features = torch.cat([images.movedim(1, 0), places]).flatten(1).int() * 256
+    cells = list_cells(grid, None, 100)
+    clusters, bound = cluster_pixels(features, cells, 10)[None], len(cells.area)
+    saving(bench, "Lab", partial(srgb_to_lab, images))
+    saving(bench, "Assignment and centre updates", partial(cluster_pixels, features, cells, 10))
+    saving(bench, "Areas of pieces", partial(count_pixels, clusters, bound))
+    saving(bench, "Sums over pieces", partial(sum_integers, features[None], clusters, bound))
+    saving(bench, f"All of SLIC, batch {batch}", partial(segment.slic, images), at_least=None)
+
+
 def run(bench):
     bench.table("SLIC")
     if bench.has("skimage", "Against scikit-image"):
@@ -81,16 +103,23 @@ def run(bench):
             accuracy(bench, asked)
         speed(bench)
     costs(bench)
+    if bench.has("triton", "Kernel path"):
+        kernels(bench)
 
 
 def compare(bench):
-    """Yield each case's name, and whether the device gave the CPU's result."""
-    images = data.photographs(4) if bench.device.type == "cuda" else data.photographs(2)[..., :60, :80]
-    mask = images[:, 1] > 60
-    on_device = segment.slic(images.to(bench.device), 300)
-    yield "SLIC, photographs", on_device.cpu().equal(segment.slic(images, 300))
-    on_device = segment.slic(images.to(bench.device), 300, sigma=1, mask=mask.to(bench.device))
-    yield "SLIC, masked and blurred", on_device.cpu().equal(segment.slic(images, 300, sigma=1, mask=mask))
-    volume = sliding_volume(32)
-    on_device = segment.slic(volume.to(bench.device), spacing=(2, 1, 1))
-    yield "SLIC, a volume", on_device.cpu().equal(segment.slic(volume, spacing=(2, 1, 1)))
+    """Yield each case's name, and whether the device gave the CPU's result, in PyTorch and with kernels."""
+    on_gpu = bench.device.type == "cuda"
+    images = data.photographs(4) if on_gpu else data.photographs(2)[..., :60, :80]
+    max_iter = 10 if on_gpu else 2  # the interpreter is slow
+    for name, given, options in [
+        ("photographs", {"images": images}, {"n_segments": 300}),
+        ("masked and blurred", {"images": images, "mask": images[:, 1] > 60}, {"n_segments": 300, "sigma": 1}),
+        ("a volume", {"images": sliding_volume(32)}, {"spacing": (2, 1, 1)}),
+    ]:
+        on_cpu = partial(segment.slic, **given, **options, max_iter=max_iter)
+        on_device = partial(on_cpu, **{key: tensor.to(bench.device) for key, tensor in given.items()})
+        expected, plain = on_backend("torch", on_cpu), on_backend("torch", on_device)
+        with kernel_path(bench.device):
+            fused = on_device()
+        yield f"SLIC, {name}", plain.cpu().equal(expected) and fused.cpu().equal(expected)

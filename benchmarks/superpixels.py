@@ -7,7 +7,11 @@ import torch
 import gpuseg
 from benchmarks import data
 from benchmarks.counters import count, kernel_path
+from benchmarks.fusion import saving
 from gpuseg import metrics
+from gpuseg.graph._keyed import EdgeList
+from gpuseg.ops import ward
+from gpuseg.regions._adjacency import border_pixels
 from gpuseg.segment import superpixels
 
 
@@ -79,11 +83,29 @@ def counts(bench):
         bench.row(f"Peak bytes per pixel, {n_segments:,} regions", peak / images[0, 0].numel())
 
 
+def kernels(bench):
+    """The steps are counted on one photograph, with each pixel as a region."""
+    images = data.photographs(32 if bench.device.type == "cuda" else 1).to(bench.device)
+    images = images[..., :16, :24] if bench.quick else images
+    sums = images[0].flatten(1).long()
+    node = torch.arange(sums.shape[1], dtype=torch.int32, device=bench.device)
+    size, image = torch.ones_like(node), torch.zeros_like(node)
+    u, v = (end.int() for end in border_pixels(node.view(1, *images.shape[2:]), 4))
+    graph = EdgeList(u, v, ward.ward_keys(u, v, sums, size), len(node))
+    best = graph.lightest(None, len(node))
+    parent, quota = graph.picks(best, None)[0], sums.new_full((1,), len(node) // 2)
+    saving(bench, "Ward costs", partial(ward.ward_keys, u, v, sums, size))
+    saving(bench, "Taking picks", partial(ward.take_picks, parent, best, size, image, quota))
+    saving(bench, f"All of superpixels, batch {len(images)}", partial(superpixels, images, 300), at_least=None)
+
+
 def run(bench):
     bench.table("Superpixels")
     accuracy(bench)
     speed(bench)
     counts(bench)
+    if bench.has("triton", "Kernel path"):
+        kernels(bench)
 
 
 def compare(bench):

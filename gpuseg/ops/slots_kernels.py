@@ -12,7 +12,9 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuseg.ops.launch import gather, kernel, lanes, launch
+from gpuseg.ops.slots import sum_in_float64
 
+FEWEST_PIXELS = 8  # for each slot: with fewer, the tables of whole numbers cost about what sorting does
 GROUP = 4  # channels for each lane, which then share one reading of the slots
 LOW_BITS = tl.constexpr(28)  # are added apart, so that the other 34 leave room for the sum of 2²⁸ pixels
 LOW_RANGE = tl.constexpr(2**LOW_BITS.value)
@@ -99,6 +101,8 @@ def _sum_integers(
 
 
 def sum_floats(values: Tensor, slots: Tensor, count: int) -> Tensor:
+    if values.shape[2] < FEWEST_PIXELS * count:
+        return sum_in_float64(values, slots, count)
     values, slots, shape = values.contiguous(), slots.contiguous(), (*values.shape[:2], count)
     tops, (high, low) = values.new_zeros(shape, dtype=torch.int32), values.new_zeros(2, *shape, dtype=torch.int64)
     sums = values.new_empty(shape, dtype=torch.float64)

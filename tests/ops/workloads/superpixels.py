@@ -44,5 +44,6 @@ def calls(device):
         partial(segment.slic, volume, 7, max_iter=1),
         partial(segment.superpixels, photo[..., :8, :11], 19, mask=mask[..., :8, :11]),
         partial(pooled_and_painted, photo.float().repeat(1, 2, 1, 1), labels),
+        partial(regions.pool, photo[0].float(), torch.arange(21 * 27, device=device).view(21, 27) // 2),
         wild_sums(device),
     ]
