@@ -10,10 +10,13 @@ from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.points import check_points
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed, uniform_draws
-from gpuseg.features._moments import row_slices, shares_of
+from gpuseg.features._moments import float64_like, row_slices, shares_of
 from gpuseg.features._pca import apply_matrix, leading_signs, principal_axes, project
 
 GAUSSIAN_LOG_COSH = 0.374567207  # E log cosh z, for a standard normal z
+STEPS_PER_WAIT = 4
+NUDGE = 1e-12  # of the last rotation, added to a step so that a direction which it leaves open stays as it was
+LEAST_SINGULAR = 1e-16  # relative to the norm of a matrix
 
 
 class ICA(NamedTuple):
@@ -65,7 +68,7 @@ def ica(
     seed = check_seed(seed)
     mean, axes, variances, scales = principal_axes(checked, n_components, whiten=True)
     whitening, kept, shares = axes * scales[..., None], scales > 0, shares_of(checked)
-    white = apply_matrix(checked, mean, whitening, torch.float64)
+    white = apply_matrix(checked, mean, whitening, out=float64_like(checked.values, kept.shape[1]))
 
     start = uniform_draws(seed, kept.shape[1], kept.shape[1], device=white.device) - 0.5
     rotation, n_iter, converged = _rotate(white, shares, _orthogonalized(start, kept), kept, max_iter, tol)
@@ -75,7 +78,7 @@ def ica(
     patterns = rotation @ (axes * variances.sqrt()[..., None])  # (B, K, D) what each source adds to the input
     signs = leading_signs(patterns)[..., None]
     components = signs * rotation @ whitening
-    sources = apply_matrix(checked, mean, components, checked.values.dtype)
+    sources = apply_matrix(checked, mean, components)
     return checked.as_given(ICA(sources, mean, components, (signs * patterns).mT, n_iter, converged))
 
 
@@ -85,10 +88,12 @@ def _rotate(
     """Iterate from a (B, K, K) rotation. Return it, with each item's iterations and whether it converged."""
     running = kept.any(1)
     n_iter = torch.zeros_like(running, dtype=torch.int64)
+    weighted = (white * shares[..., None]).contiguous()
+    parts = [(white[:, rows], weighted[:, rows], shares[:, rows, None]) for rows in row_slices(white)]
     for iteration in range(max_iter):
-        if iteration % 4 == 0 and not running.any():
+        if iteration % STEPS_PER_WAIT == 0 and not running.any():
             break
-        turned = _orthogonalized(_fixed_point_step(white, shares, rotation), kept)
+        turned = _orthogonalized(_fixed_point_step(parts, rotation).add_(rotation, alpha=NUDGE), kept)
         is_turning = kept & (1 - (turned * rotation).sum(2).abs() > tol)
         rotation = torch.where(running[:, None, None], turned, rotation)
         n_iter += running
@@ -96,27 +101,36 @@ def _rotate(
     return rotation, n_iter, ~running
 
 
-def _fixed_point_step(white: Tensor, shares: Tensor, rotation: Tensor) -> Tensor:
+def _fixed_point_step(parts: list[tuple[Tensor, Tensor, Tensor]], rotation: Tensor) -> Tensor:
     """Return E[x g(w·x)] - E[g'(w·x)] w for each row w, with g = tanh and so g' = 1 - g²."""
     step = -rotation
-    for rows in row_slices(white):
-        squashed = (rotation @ white[:, rows].mT).tanh_()  # (B, K, n)
-        weighted = squashed * shares[:, None, rows]
-        step.baddbmm_(weighted, white[:, rows]).addcmul_(squashed.mul_(weighted).sum(2, keepdim=True), rotation)
+    for white, weighted, shares in parts:
+        squashed = (rotation @ white.mT).tanh_()  # (B, K, n)
+        step.baddbmm_(squashed, weighted).addcmul_(squashed.square_() @ shares, rotation)
     return step
 
 
 def _orthogonalized(matrix: Tensor, kept: Tensor) -> Tensor:
-    """Return the nearest orthogonal matrix within the (B, K) kept rows and columns, and zero outside them."""
+    """Return the nearest orthogonal matrix within the (B, K) kept rows and columns, and zero outside them.
+
+    An SVD would make the host wait. Newton's iteration averages a matrix with its inverse transpose instead, scaled
+    so that nine steps bring all singular values to 1 (Byers and Xu, 2008).
+    """
     within = kept[:, :, None] & kept[:, None]
-    left, _, right = torch.linalg.svd(matrix * within + torch.diag_embed(~kept))
-    return (left @ right) * within
+    matrix = matrix * within + torch.diag_embed(~kept)
+    matrix /= torch.linalg.matrix_norm(matrix, keepdim=True)
+    low, high = LEAST_SINGULAR, 1.0  # bounds on the singular values
+    while high - low > 1e-15:
+        scale = (low * high) ** -0.5
+        matrix = torch.add(matrix * (scale / 2), torch.linalg.inv_ex(matrix).inverse.mT, alpha=0.5 / scale)
+        low, high = 1.0, (scale * high + 1 / (scale * high)) / 2
+    return matrix * within
 
 
 def _non_gaussianity(white: Tensor, shares: Tensor, rotation: Tensor) -> Tensor:
     """Return |E log cosh s - E log cosh z| of each source s, (B, K)."""
     total = rotation.new_zeros(rotation.shape[:2])
     for rows in row_slices(white):
-        sources = white[:, rows] @ rotation.mT
-        total += (shares[:, None, rows] @ sources.logaddexp(-sources))[:, 0]  # log 2 cosh, which cannot overflow
+        sources = rotation @ white[:, rows].mT
+        total += (sources.logaddexp(-sources) @ shares[:, rows, None])[..., 0]  # log 2 cosh, which cannot overflow
     return (total - math.log(2) - GAUSSIAN_LOG_COSH).abs()

@@ -9,7 +9,8 @@ from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.points import Points
 
 TINY = torch.finfo(torch.float64).tiny
-CPU_VALUES = 2**18  # in a slice, which then stays in the cache
+CPU_VALUES = 2**17  # in a slice, which then stays in the cache
+FEW_FEATURES = 16  # fewer make rows too short for vector instructions
 
 
 def row_slices(values: Tensor) -> list[slice]:
@@ -27,10 +28,17 @@ def shares_of(points: Points) -> Tensor:
     return weights / weights.sum(1, keepdim=True).clamp_(min=TINY)
 
 
+def float64_like(values: Tensor, features: int) -> Tensor:
+    """Return room for `features` numbers for each of (B, N, D) points. If they are few, each lies in a run."""
+    if features < FEW_FEATURES:
+        return values.new_empty(len(values), features, values.shape[1], dtype=torch.float64).mT
+    return values.new_empty(*values.shape[:2], features, dtype=torch.float64)
+
+
 def centered(values: Tensor, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Yield slices of (B, N, D) values, each with a float64 copy less the (B, D) mean."""
     for rows in row_slices(values):
-        yield rows, values[:, rows].to(torch.float64, copy=True).sub_(mean[:, None])
+        yield rows, float64_like(values[:, rows], values.shape[2]).copy_(values[:, rows]).sub_(mean[:, None])
 
 
 def mean_of(values: Tensor, shares: Tensor) -> Tensor:

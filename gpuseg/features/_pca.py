@@ -52,7 +52,7 @@ def pca(
     """
     checked = check_points(points, weights, valid)
     mean, components, variances, scales = principal_axes(checked, n_components, whiten=whiten)
-    projected = apply_matrix(checked, mean, components * scales[..., None], checked.values.dtype)
+    projected = apply_matrix(checked, mean, components * scales[..., None])
     return checked.as_given(PCA(projected, mean, components, variances, scales))
 
 
@@ -96,9 +96,9 @@ def leading_signs(rows: Tensor) -> Tensor:
     return rows.gather(-1, is_largest.byte().argmax(-1, keepdim=True))[..., 0].sign()
 
 
-def apply_matrix(points: Points, mean: Tensor, matrix: Tensor, dtype: torch.dtype) -> Tensor:
+def apply_matrix(points: Points, mean: Tensor, matrix: Tensor, out: Tensor | None = None) -> Tensor:
     """Return `(points - mean) @ matrix.T` for a (B or 1, D) mean and a (B or 1, K, D) matrix."""
-    out = points.values.new_empty(*points.valid.shape, matrix.shape[1], dtype=dtype)
+    out = points.values.new_empty(*points.valid.shape, matrix.shape[1]) if out is None else out
     return transformed(points, mean, lambda part: part @ matrix.mT, out)
 
 
@@ -112,4 +112,4 @@ def project(points: Tensor, valid: Tensor | None, mean: Tensor, matrix: Tensor) 
         raise ValueError(f"points must be ({expected}) to match the fit, got {tuple(points.shape)}")
     if mean.ndim == 1:
         mean, matrix = mean[None], matrix[None]
-    return checked.as_given(apply_matrix(checked, mean, matrix, checked.values.dtype))
+    return checked.as_given(apply_matrix(checked, mean, matrix))

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.counters import count
-from gpuseg.features import ica, pca, standardize
+from gpuseg.features import _ica, ica, pca, standardize
 from tests.samples import seeded
 
 TRANSFORMS = {
@@ -138,6 +138,23 @@ def test_each_item_of_ica_stops_on_its_own(device):
     assert both.converged.tolist() == [True, False]
     assert both.n_iter.tolist() == [alone.n_iter, 8]
     assert_close(both.points[0], alone.points, atol=1e-10, rtol=0)
+
+
+def test_ica_waits_once_in_four_iterations_and_pca_twice_in_all(device):
+    gaussian = torch.randn(2000, 3, dtype=torch.float64, generator=seeded(0)).to(device)
+    assert ica(gaussian, max_iter=12, tol=0).n_iter == 12
+    assert count(lambda: pca(gaussian), device).waits == 2
+    assert count(lambda: ica(gaussian, max_iter=12, tol=0), device).waits == 2 + 3
+
+
+@pytest.mark.parametrize("digits", [0, 3, 9])
+@pytest.mark.parametrize("size", [1, 5, 40])
+def test_the_nearest_orthogonal_matrix_is_that_of_the_svd(size, digits, device):
+    left, right = torch.linalg.qr(torch.randn(2, 4, size, size, dtype=torch.float64, generator=seeded(0))).Q.to(device)
+    singular = torch.logspace(0, -digits, size, dtype=torch.float64, device=device)
+    found = _ica._orthogonalized(left * singular @ right, torch.ones(4, size, dtype=torch.bool, device=device))
+    assert_close(found, left @ right, atol=10.0 ** (digits - 13), rtol=0)
+    assert_close(found @ found.mT, left @ left.mT, atol=1e-13, rtol=0)
 
 
 @every_transform
