@@ -10,6 +10,7 @@ from gpuseg._core.parameters import check_integer
 from gpuseg._core.points import Points, check_points
 from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
+from gpuseg.ops import edges
 from gpuseg.ops.bisection import Clusters, bisect, ward_distances
 
 LOPSIDED = 4  # a split is lopsided if one side gets under a quarter of the points
@@ -119,19 +120,19 @@ def _divide(points: Points, tree: _Tree, max_clusters: int | None, max_iter: int
 
     while True:
         slot_of_point.index_copy_(0, point, slot.index_select(0, cluster))
-        clusters = Clusters.centered(values.index_select(0, point), weights.index_select(0, point), cluster, len(slot))
+        clusters = Clusters.centered(values, weights, point, cluster, len(slot))
         squared_radii = clusters.squared_radii()
         is_open = clusters.sum(squared_radii * clusters.weights) > tree.least_inertia(slot, max_clusters)
-        opened, staying = is_open.nonzero()[:, 0], clusters.spread(is_open).nonzero()[:, 0]
+        opened, staying = is_open.nonzero()[:, 0], clusters.tiles_of(is_open)
         if len(opened) == 0:
             break
-        clusters = clusters._replace(cluster=clusters.spread(is_open.cumsum(0) - 1), total=len(opened)).take(staying)
-        point, slot, strikes = point.index_select(0, staying), slot[opened], strikes[opened]
+        clusters, slot, strikes = clusters.take(staying).renumbered(is_open, len(opened)), slot[opened], strikes[opened]
 
-        fair_share = clusters.sum((clusters.weights > 0).long()) // LOPSIDED
+        fair_share = clusters.sum(clusters.weights > 0) // LOPSIDED
         quota = fair_share.minimum(2 ** (strikes + 1 - PATIENCE).clamp_(0, 62)).clamp_(min=1)
-        side = bisect(clusters, squared_radii.index_select(0, staying), quota, max_iter)
-        slot = tree.split(slot, ward_distances(clusters, side), clusters.sum((~side).long()))
+        side, is_point = bisect(clusters, squared_radii.index_select(0, staying), quota, max_iter), clusters.point >= 0
+        slot = tree.split(slot, ward_distances(clusters, side), clusters.sum(is_point & ~side))
         is_lopsided = clusters.count_by_side(side).flip(1) < fair_share[:, None]  # counts against the larger side
-        cluster, strikes = 2 * clusters.cluster + side, (strikes[:, None] + is_lopsided).flatten()
+        strikes, cluster = (strikes[:, None] + is_lopsided).flatten(), 2 * clusters.cluster[:, None] + side
+        point, cluster = edges.select(is_point.flatten(), clusters.point.flatten(), cluster.flatten())
     tree.join_leaves(every_point, slot_of_point.index_select(0, every_point))

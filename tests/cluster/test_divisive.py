@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from benchmarks.counters import count
 from gpuseg.cluster import _divisive, divisive
+from gpuseg.ops import bisection
 from tests.samples import same_partition, seeded
 
 
@@ -153,6 +154,24 @@ def test_a_batch_takes_about_the_operations_of_one_item(device):
     points = normal(8, 500, 3).to(device)
     one, eight = (count(lambda part=part: divisive(part), device).operations for part in (points[:1], points))
     assert eight <= 2 * one
+
+
+def test_two_means_waits_once_in_four_steps(device):
+    points = normal(3000, 8).to(device)
+    with mock.patch.object(bisection, "_nearer_sides", wraps=bisection._nearer_sides) as steps:
+        waits = count(lambda: divisive(points, max_clusters=4), device).waits
+    assert waits < steps.call_count / 4 + 35  # the others are four for each level, and those that order the tree
+
+
+@pytest.mark.parametrize("largest", [1, 7])
+def test_points_on_a_plane_fall_the_same_way_in_tiles_of_any_size(largest, device, monkeypatch):
+    points = torch.cartesian_prod(torch.arange(15.0), torch.arange(9.0)).double().mul(0.1).repeat(3, 1).to(device)
+    expected = divisive(points)
+    monkeypatch.setattr(bisection, "LARGEST_TILE", largest)
+    tree = divisive(points)
+    assert_close(tree.heights.sort().values, expected.heights.sort().values)
+    assert tree.cut(distance=0.77).equal(expected.cut(distance=0.77))
+    assert tree.cut(distance=0).equal(torch.arange(135, device=device).repeat(3))
 
 
 def test_refusals():
