@@ -39,19 +39,19 @@ def merge_matrix(matrix: Tensor, mass: Tensor, valid: Tensor, method: str) -> Me
     """
     clusters = _Clusters(matrix, mass, valid, method)
     rounds = []
-    searches = valid.sum(1)
+    clusters.search(valid.sum(1), valid.shape[1])
     while True:
-        clusters.search(searches)
-        first, second, is_pair, most_live = clusters.reciprocal_pairs()
+        first, second, is_pair, most_stale, most_live = clusters.reciprocal_pairs()
         if most_live < 2:
             break
         if method == "centroid":
             first, second, is_pair = (column[:, :CENTROID_PAIRS] for column in (first, second, is_pair))
             is_pair = is_pair & clusters.stay_next(first, second, is_pair)
         rounds.append(clusters.merge(first, second, is_pair))
-        searches = is_pair.sum(1) * SEARCHES_PER_MERGE + SEARCHES
         if most_live < SHRINK_AT * clusters.spare:
             clusters.shrink(most_live)
+        most_searches = min(most_stale, first.shape[1] * SEARCHES_PER_MERGE + SEARCHES)
+        clusters.search(is_pair.sum(1) * SEARCHES_PER_MERGE + SEARCHES, most_searches)
 
     kept, absorbed, height = Merges.joined(rounds, matrix)
     is_merge = kept != absorbed
@@ -97,14 +97,13 @@ class _Clusters:
     def spare(self) -> int:
         return self.matrix.shape[1] - 1
 
-    def search(self, limit: Tensor) -> None:
-        """Find the nearest cluster of each item's `limit` stale rows with the lowest bounds.
+    def search(self, limit: Tensor, most: int) -> None:
+        """Find the nearest cluster of each item's `limit` stale rows with the lowest bounds, at `most` so many.
 
         The others can wait: in many dimensions one cluster is the nearest to most, and merges in every round.
         """
-        slots = self.nearest.masked_fill(~self.is_stale, NO_PAIR).argsort(dim=1, stable=True)
+        slots = self.nearest.masked_fill(~self.is_stale, NO_PAIR).argsort(dim=1, stable=True)[:, :most]
         limit = limit.minimum(self.is_stale.sum(1))
-        slots = slots[:, : int(limit.max())]
         is_listed = torch.arange(slots.shape[1], device=slots.device) < limit[:, None]
         slots = slots.masked_fill(~is_listed, self.spare)
         if slots.numel():
@@ -113,8 +112,11 @@ class _Clusters:
             self.nearest.scatter_(1, slots, torch.cat(found, dim=1).view(torch.int64))
             self.is_stale.scatter_(1, slots, False)
 
-    def reciprocal_pairs(self) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Return the (B, P) slots of the pairs, a mask of them, and the most clusters in an item."""
+    def reciprocal_pairs(self) -> tuple[Tensor, Tensor, Tensor, int, int]:
+        """Return the (B, P) slots of the pairs and a mask of them, with the one wait of a round.
+
+        Also returns the most stale rows that an item can have once they have merged, and the most clusters.
+        """
         slot = torch.arange(self.spare + 1, device=self.item.device)
         partner = self._partners()
         is_known = self.is_live & ~self.is_stale
@@ -123,10 +125,12 @@ class _Clusters:
         if self.method == "centroid":
             unpaired = self.nearest.masked_fill(is_paired | ~self.is_live, NO_PAIR).amin(1, keepdim=True)
             is_first &= self.ties.level(self.nearest) <= unpaired
-        pairs, most_live = torch.stack([is_first.sum(1), self.is_live.sum(1)]).amax(1).tolist()
+        is_merging = is_paired & (is_first | is_first.gather(1, partner))
+        is_stale = (self.is_stale | is_merging.gather(1, partner)) & self.is_live & ~is_merging
+        pairs, most_stale, most_live = torch.stack([is_first, is_stale, self.is_live]).sum(2).amax(1).tolist()
         order = self.nearest if self.method == "centroid" else slot  # by slot, writes to columns lie closer together
         first = torch.where(is_first, order, NO_PAIR).argsort(dim=1, stable=True)[:, : max(pairs, 1)]
-        return first, partner.gather(1, first), is_first.gather(1, first), most_live
+        return first, partner.gather(1, first), is_first.gather(1, first), most_stale, most_live
 
     def stay_next(self, first: Tensor, second: Tensor, is_pair: Tensor) -> Tensor:
         """Mark the pairs that are no farther apart than the union of any earlier pair is from anything."""
@@ -178,7 +182,7 @@ class _Clusters:
         rows, between, _ = self._unions(first, second)
         rows.scatter_(2, first[:, None].expand_as(between), between)
         self.matrix[self.item, first] = rows
-        self.matrix.scatter_(2, first[:, None].expand(-1, self.spare + 1, -1), rows.mT)
+        self.matrix.mT[self.item, first] = rows  # a column at a time, which is faster than a scatter along the rows
         self.mass.scatter_(1, first, self.mass.gather(1, first) + self.mass.gather(1, second))
         self.is_live.scatter_(1, second, False)
         self.mass[:, -1] = 1

@@ -14,7 +14,9 @@ def squared_distances(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
     if a.shape[2] <= FEW_FEATURES:
         return _from_differences(a, b)
     squares, doubtful = _from_products(a, b, tolerance)
-    item, row, column = doubtful.nonzero().unbind(1)
+    if a is not b and squares.numel() and (squares.amin(2, keepdim=True) > doubtful).all():  # faster than a mask
+        return squares
+    item, row, column = (squares <= doubtful).nonzero().unbind(1)
     step = max(*squares.shape[1:], squares.numel() // a.shape[2])
     for start in range(0, len(item), step):
         i, r, c = (index[start : start + step] for index in (item, row, column))
@@ -32,10 +34,10 @@ def _from_differences(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _from_products(a: Tensor, b: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
-    """Return |a|² + |b|² - 2ab, and where so much of it cancelled that the rest is in doubt."""
+    """Return |a|² + |b|² - 2ab, and the (B, N, 1) value up to which too much of it has cancelled."""
     origin = a.mean(1, keepdim=True)
     a, b = a - origin, b - origin
     norms_a, norms_b = a.square().sum(2, keepdim=True), b.square().sum(2)[:, None]
     squares = (norms_a + norms_b).baddbmm_(a, b.mT, alpha=-2)
     # Only points of nearly equal norm can cancel, so one norm stands for both.
-    return squares, squares <= norms_a * (4 * torch.finfo(a.dtype).eps / tolerance)
+    return squares, norms_a * (4 * torch.finfo(a.dtype).eps / tolerance)

@@ -1,13 +1,14 @@
 """Linkage of all pairs of points."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks.counters import count
-from gpuseg.cluster import _matrix_rounds, linkage
+from gpuseg.cluster import _matrix_rounds, _matrix_rounds, linkage
 from tests.samples import same_partition, seeded
 from tests.sequential_linkage import Definition, edges_of, merges_of
 
@@ -126,6 +127,15 @@ def test_identical_points_take_no_more_rounds_than_random_ones(method, device):
     for points in (random[:1].repeat(150, 1), random[:3].repeat(50, 1)):
         assert count(partial(linkage, points, method), device).waits <= 1.25 * budget
         assert linkage(points, method).cut(7).max() == 6
+
+
+@pytest.mark.parametrize("method", ["average", "centroid"])
+def test_a_round_waits_once(method, device):
+    points, merge = cloud(300, 3).to(device), _matrix_rounds._Clusters.merge
+    with mock.patch.object(_matrix_rounds._Clusters, "merge", autospec=True, side_effect=merge) as rounds:
+        waits = count(partial(linkage, points, method), device).waits
+    assert rounds.call_count > 15
+    assert waits <= rounds.call_count + 15  # the others check the input and put the tree in order
 
 
 @pytest.mark.parametrize("method", ["single", "average", "centroid"])
