@@ -46,8 +46,8 @@ def point_graph(points: Points, affinity: str, n_clusters: int, sigma: float | N
 
     if affinity == "nearest_neighbors":
         reach = _reach(squares, is_node, n_clusters, n_neighbors, NEIGHBORS[affinity])
-        chosen = (squares <= reach[..., None] * (1 + 1e-9)).double()  # all that tie for the last place
-        similarity = (chosen + chosen.mT).mul_(0.5)
+        chosen = (squares <= reach[..., None] * (1 + 1e-9)).byte()  # all that tie for the last place
+        similarity = squares.copy_(chosen + chosen.mT).mul_(0.5)
     else:
         if sigma is not None:
             scale = torch.full_like(mass, 2**0.5 * sigma)

@@ -45,11 +45,10 @@ def block_lanczos(laplacian: Tensor, start: Tensor, count: int) -> tuple[Tensor,
     """Return Ritz values and vectors as wide as the (B, N, M) `start`, and whether the first `count` converged.
 
     The Krylov space is that of (L + SHIFT)⁻¹, which spreads the crowded low end of the spectrum. A block finds
-    repeated eigenvalues, which a single vector cannot. The host waits once for each restart.
+    repeated eigenvalues, which a single vector cannot. The host waits only at a restart: for the small
+    eigenproblem, and to see whether all are solved.
     """
-    factor = laplacian.clone()
-    factor.diagonal(dim1=1, dim2=2).add_(SHIFT)
-    factor = torch.linalg.cholesky_ex(factor).L
+    factor = _shifted_factor(laplacian)
     batch, _, width = start.shape
     values, vectors = start.new_zeros(batch, width), torch.linalg.qr(_solve(factor, start)).Q
     solved = torch.zeros(batch, dtype=torch.bool, device=start.device)
@@ -66,6 +65,16 @@ def block_lanczos(laplacian: Tensor, start: Tensor, count: int) -> tuple[Tensor,
         if solved.all():
             break
     return values, vectors, solved
+
+
+def _shifted_factor(laplacian: Tensor) -> Tensor:
+    """Return the Cholesky factor of L + SHIFT. The shift is made in place and undone, which spares a copy."""
+    diagonal = laplacian.diagonal(dim1=1, dim2=2)
+    unshifted = diagonal.clone()
+    diagonal += SHIFT
+    factor = torch.linalg.cholesky_ex(laplacian.mT).L  # the same matrix, in the order that LAPACK reads
+    diagonal.copy_(unshifted)
+    return factor
 
 
 def _solve(factor: Tensor, block: Tensor) -> Tensor:
