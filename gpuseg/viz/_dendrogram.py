@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
 from gpuseg._core.parameters import check_integer
 from gpuseg.cluster._dendrogram import Dendrogram
+from gpuseg.ops import pointers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLORS = [f"C{index}" for index in (0, 1, 2, 3, 4, 5, 6, 8, 9)]  # matplotlib's cycle without its grey
-ABOVE_THE_CUT = "0.45"
+ABOVE_THE_CUT = "0.15"  # darker than the grey of matplotlib's cycle
 MOST_LABELS = 100  # more would overlap
 
 
@@ -30,6 +31,7 @@ def dendrogram(
 
     Args:
         n_clusters, distance: colour the clusters of this cut. With neither, each tree of a forest has a colour.
+            Label i of `tree.cut` gets matplotlib's colour `f"C{i}"`.
         names: one for each point, in place of its number.
         item: which dendrogram of a batch.
         max_merges: only so many of the highest are drawn. A leaf that stands for n points reads "(n)".
@@ -51,11 +53,11 @@ def dendrogram(
         raise ValueError(f"names must have {count} entries, one for each point, got {len(names)}")
     rows = slice(max(merges - check_integer("max_merges", max_merges, minimum=1), 0), merges)
     labels = tree.cut(1 if n_clusters is None and distance is None else n_clusters, distance=distance)
-    first_above_cut = count + int(tree.valid.sum()) - len(labels[tree.valid].unique())
 
     children = dict(enumerate(tree.children[rows].tolist(), start=count + rows.start))
     roots, hidden = _roots(tree, children, max_merges)
-    leaves, color = _walk(roots, children, first_above_cut)
+    leaves, label = _leaves(roots, children), _node_labels(tree, labels)
+    color = {node: ABOVE_THE_CUT if label[node] < 0 else f"C{label[node]}" for node in (*leaves, *children)}
     top = {leaf: (float(place), 0.0) for place, leaf in enumerate(leaves)}
     lines, colors = [], []
     for (node, pair), height in zip(children.items(), tree.heights[rows].tolist(), strict=True):
@@ -97,19 +99,24 @@ def _roots(tree: Dendrogram, drawn: dict[int, list[int]], most_bare: int) -> tup
     return (roots, 0) if len(roots) - len(branched) <= most_bare else (branched, len(roots) - len(branched))
 
 
-def _walk(roots: list[int], children: dict[int, list[int]], first_above_cut: int) -> tuple[list[int], dict[int, str]]:
-    """Return the leaves from left to right, and every node's colour: neighbouring clusters get different ones."""
-    leaves, color, clusters = [], {}, 0
-    stack = [(root, ABOVE_THE_CUT) for root in reversed(roots)]
+def _leaves(roots: list[int], children: dict[int, list[int]]) -> list[int]:
+    """Return the leaves from left to right."""
+    leaves, stack = [], roots[::-1]
     while stack:
-        node, color[node] = stack.pop()
-        if color[node] == ABOVE_THE_CUT and node < first_above_cut:
-            color[node], clusters = COLORS[clusters % len(COLORS)], clusters + 1
-        if node in children:
-            stack += [(child, color[node]) for child in reversed(children[node])]
+        if (node := stack.pop()) in children:
+            stack += reversed(children[node])
         else:
             leaves.append(node)
-    return leaves, color
+    return leaves
+
+
+def _node_labels(tree: Dendrogram, labels: Tensor) -> list[int]:
+    """Return the label of each node's points, or -1 for a node above the cut."""
+    count = len(labels)
+    below = torch.cat([torch.arange(count, device="cpu"), tree.children[:, 0].clamp(min=0)])
+    point = pointers.roots(below.int(), count).long()  # down the first children, to one of the points
+    first_above_cut = count + int(tree.valid.sum()) - len(labels[tree.valid].unique())
+    return labels[point].masked_fill_(torch.arange(len(point), device="cpu") >= first_above_cut, -1).tolist()
 
 
 def _text(leaf: int, tree: Dendrogram, names: Sequence[object] | None) -> str:

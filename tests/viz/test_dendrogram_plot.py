@@ -30,6 +30,21 @@ def test_lines_and_colours_by_hand(ax, device):
     assert list(map(tuple, lines.get_colors()[:4])) == [left, left, right, right]
 
 
+@pytest.mark.parametrize("max_merges", [60, 15])
+def test_clusters_have_the_colour_of_their_label(max_merges, ax):
+    colors = pytest.importorskip("matplotlib.colors")
+    tree = linkage(torch.rand(40, 2, generator=seeded(0)), valid=torch.arange(40) != 3)
+    viz.dendrogram(tree, 12, max_merges=max_merges, ax=ax)
+    labels = tree.cut(12).tolist()
+    members = [[point] for point in range(40)]
+    for first, second in tree.children[:38].tolist():
+        members.append(members[first] + members[second])
+    drawn = tree.children[max(38 - max_merges, 0) : 38].flatten().tolist()
+    for node, color in zip(drawn, ax.collections[0].get_colors(), strict=True):
+        label, *others = {labels[point] for point in members[node]}
+        assert colors.same_color(color, "0.15" if others else f"C{label}")
+
+
 def test_leaves_stand_in_scipys_order(ax):
     tree = linkage(torch.rand(2, 40, 2, generator=seeded(0)))
     expected = pytest.importorskip("scipy.cluster.hierarchy").leaves_list(tree.to_scipy()[1])
