@@ -1,5 +1,7 @@
 """Keeps a command that writes one picture from replacing what it should not."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -19,3 +21,12 @@ def check_output(path: Path, suffixes: tuple[str, ...], inputs: list[Path], soft
             raise ValueError(f"{path} is in the way, and {software} did not write it; move it or pass --overwrite")
     except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
         raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error
+
+
+@contextmanager
+def writing_to(path: str) -> Iterator[None]:
+    """Report a failure of the system as one to write, where `exiting_with` would take it for one to read."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"cannot write to {path}: {error.strerror}") from error

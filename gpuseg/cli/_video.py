@@ -1,7 +1,5 @@
-"""What the video commands share: their common options, their progress and their errors."""
+"""What the video commands share: their common options and their progress."""
 
-import logging
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,32 +10,10 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from gpuseg.cli.methods import flag
 from gpuseg.cli.report import SECONDS_BETWEEN_LINES, say
 
 VideoArgument = Annotated[str, typer.Argument(metavar="VIDEO", help="A video file, or a folder of frames.")]
 FrameRateOption = Annotated[float, typer.Option(help="Of a folder of frames. A file has its own timestamps.")]
-DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-
-
-@contextmanager
-def exiting_with(status: int) -> Iterator[None]:
-    """Turn an error that the user can mend into one line on stderr and an exit status."""
-    import torch
-
-    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
-        logging.getLogger(codec).setLevel(logging.CRITICAL)
-    try:
-        yield
-    except BrokenPipeError:  # the reader of stdout has left, which typer passes over in silence
-        raise
-    except OSError as error:
-        say(f"error: cannot read {error.filename or 'the video'}: {error.strerror}")
-        raise typer.Exit(status) from None
-    except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
-        message = str(error) or "out of memory; resize the video"
-        say("error: " + re.sub(r"^\w+(?= must )", lambda name: flag(name[0]), message))  # as the command spells it
-        raise typer.Exit(status) from None
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """`gpuseg cutout`: removes a picture's background, and writes a transparent PNG."""
 
-import logging
 import math
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from gpuseg.cli._output import check_output
+from gpuseg.cli._common import NOT_FOUND, DeviceOption, exiting_with, say_notes
+from gpuseg.cli._output import check_output, writing_to
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-NOT_FOUND = 1  # exit status
 SOFTWARE = "gpuseg cutout"  # marks this command's pictures, which it may replace
 SOFT_EDGE = 8  # pixels around a painted stroke that may be of any colour
 SCRIBBLE_KINDS = (
@@ -48,7 +46,7 @@ class CutoutCommand(TyperCommand):
 
 def cutout(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="A grey or colour picture.")],
-    output: Annotated[str, typer.Option("--output", "-o", help="The .png file to write.")],
+    output: Annotated[str, typer.Option("-o", "--output", help="The .png file to write.")],
     box: Annotated[
         Box | None,
         typer.Option(metavar="X0 Y0 X1 Y1", help="Around the object, in pixels of the upright picture. Commas do too."),
@@ -61,7 +59,7 @@ def cutout(
     iterations: Annotated[int, typer.Option(help="How many times the colours are learnt and the cut is made.")] = 4,
     seed: Annotated[int, typer.Option(help="Decides the samples of the colour models.")] = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that cutout did not write.")] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Cut an object out by GrabCut, from a box, scribbles or both. The exit status is 1 if nothing is left."""
     import torch
@@ -69,10 +67,8 @@ def cutout(
     from gpuseg import segment
     from gpuseg.jobs._device import choose_device
 
-    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
-        logging.getLogger(codec).setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"smoothness": smoothness, "iterations": iterations, "seed": seed}
-    try:
+    with exiting_with(REFUSED, "the picture"):
         if box is None and scribbles is None:
             raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
         segment.grabcut([], boxes=[], **options)  # refuses a bad option before any work
@@ -88,10 +84,6 @@ def cutout(
             say(f"error: no object was found in {image}, so nothing was written; mark it with --scribbles")
             raise typer.Exit(NOT_FOUND)
         _write(output, torch.cat([colors, alpha[None]]), kept.cpu(), image)
-    except (ValueError, MemoryError, torch.OutOfMemoryError) as error:
-        message = str(error) or "out of memory; resize the picture"
-        say("error: " + re.sub(r"^(?=(smoothness|iterations|seed|device) must )", "--", message))
-        raise typer.Exit(REFUSED) from None
     say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
 
 
@@ -108,12 +100,8 @@ def _check_box(box: Box, path: str, height: int, width: int) -> None:
 def _read(path: str) -> tuple["Tensor", "Tensor | None"]:
     from gpuseg.io._images import read_with_alpha
 
-    try:
-        colors, alpha, notes = read_with_alpha(path)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from error
-    for note in notes:
-        say(f"note: {path} {note}")
+    colors, alpha, notes = read_with_alpha(path)
+    say_notes(path, notes)
     return colors, alpha
 
 
@@ -201,7 +189,5 @@ def _write(path: str, picture: "Tensor", kept: "Tensor", source: str) -> None:
     from gpuseg.io._images import color_profile, write_transparent
 
     cut = (picture.int() * kept).to(picture.dtype)
-    try:
+    with writing_to(path):
         write_transparent(Path(path), cut, SOFTWARE, color_profile(source, len(picture) - 1))
-    except OSError as error:
-        raise ValueError(f"cannot write to {path}: {error.strerror}") from error

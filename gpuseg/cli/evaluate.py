@@ -1,8 +1,6 @@
 """`gpuseg evaluate`: from label files and truths to a table of scores."""
 
 import json
-import logging
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
+from gpuseg.cli._common import DeviceOption, JsonOption, exiting_with
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -32,24 +31,16 @@ def evaluate(
     truth: Annotated[
         str, typer.Argument(metavar="TRUTH", help="A folder of BSDS .mat files or label images, or one of them.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    as_json: JsonOption = False,
     tolerance: Annotated[float, typer.Option(help="How far apart boundaries may lie and agree, in pixels.")] = 2,
     ignore: Annotated[int | None, typer.Option(help="A value in the truth that is not scored, such as 255.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Score label maps against annotations: LABELS/a/cat.jpg.png against TRUTH/a/cat.mat or cat.png."""
     from gpuseg.jobs._evaluation import EvaluateJob, overall
 
-    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
-        logging.getLogger(codec).setLevel(logging.CRITICAL)
-    try:
+    with exiting_with(REFUSED, "the label maps"):
         job = EvaluateJob(labels, truth, tolerance=tolerance, ignore=ignore, device=device)
-    except OSError as error:
-        say(f"error: cannot read {error.filename}: {error.strerror}")
-        raise typer.Exit(REFUSED) from None
-    except (ValueError, ImportError) as error:
-        say("error: " + re.sub(r"^(?=(tolerance|ignore|device) must )", "--", str(error)))
-        raise typer.Exit(REFUSED) from None
 
     results, errors = _run(job)
     if as_json:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gpuseg.cli._video import DeviceOption, FrameRateOption, VideoArgument, exiting_with, frame_progress
+from gpuseg.cli._common import DeviceOption, exiting_with
+from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress
 from gpuseg.cli.methods import flag
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
@@ -45,7 +46,7 @@ def foreground(
     """Find what moves before a still camera: OUT/masks/000000.png and so on, and OUT/overlay.mp4."""
     from gpuseg.jobs import ForegroundJob
 
-    with exiting_with(REFUSED):
+    with exiting_with(REFUSED, "the video"):
         parameters = _given_parameters(method, context.params)
         job = ForegroundJob(
             video,
@@ -59,7 +60,11 @@ def foreground(
         )
     start = time.perf_counter()
     try:
-        with exiting_with(SOME_FAILED), frame_progress(job.video.expected_frames) as show, closing(iter(job)) as steps:
+        with (
+            exiting_with(SOME_FAILED, "the video"),
+            frame_progress(job.video.expected_frames) as show,
+            closing(iter(job)) as steps,
+        ):
             for frames in steps:
                 show(frames)
     except (typer.Exit, KeyboardInterrupt):

@@ -1,16 +1,15 @@
 """`gpuseg match`: finds one image in another, and prints the transform."""
 
 import json
-import logging
 import math
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuseg.cli._output import check_output
+from gpuseg.cli._common import NOT_FOUND, DeviceOption, JsonOption, exiting_with, say_notes
+from gpuseg.cli._output import check_output, writing_to
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
     from gpuseg.sift import Keypoints, Location
 
-NOT_FOUND = 1  # exit status
 SOFTWARE = "gpuseg match"  # marks this command's pictures, which it may replace
 PIXELS_PER_LINE_WIDTH = 1000
 FEW_KEYPOINTS = 30  # so few that they may be why nothing was found
@@ -30,7 +28,7 @@ def match(
     a: Annotated[str, typer.Argument(metavar="A", help="The image to look for.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The image to look in.")],
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="A .png or .jpg picture of the matches and the outline.")
+        str | None, typer.Option("-o", "--output", help="A .png or .jpg picture of the matches and the outline.")
     ] = None,
     model: Annotated[str, typer.Option(help="similarity, affine or homography.")] = "homography",
     threshold: Annotated[float, typer.Option(help="How far an inlier may be off, in pixels of B.")] = 3,
@@ -40,22 +38,18 @@ def match(
     max_keypoints: Annotated[int | None, typer.Option(help="Keep the strongest of each image. By default all.")] = None,
     contrast_threshold: Annotated[float, typer.Option(help="Of a keypoint. Lower it for dim images.")] = 0.04,
     seed: Annotated[int, typer.Option(help="Decides the samples of RANSAC.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    as_json: JsonOption = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that match did not write.")] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Find image A in image B by SIFT, and print the transform. The exit status is 1 if it is not found."""
-    import torch
-
     from gpuseg import sift
     from gpuseg.jobs._device import choose_device
 
-    for codec in ("tifffile", "imagecodecs"):  # their remarks name no file; a failure has its own line
-        logging.getLogger(codec).setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"model": model, "threshold": threshold, "ratio": ratio, "mutual": mutual}
     options |= {"min_inliers": min_inliers, "seed": seed}
     detection: dict[str, Any] = {"max_keypoints": max_keypoints, "contrast_threshold": contrast_threshold}
-    try:
+    with exiting_with(REFUSED, "the images"):
         sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         if output is not None:
@@ -70,11 +64,6 @@ def match(
             _print_text(a, b, record)
         if output is not None:
             _write(output, [image for image, _ in frames], keypoints, location)
-    except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
-        message = str(error) or "out of memory; resize the images"
-        named = r"^(model|threshold|ratio|min_inliers|max_keypoints|contrast_threshold|seed|device)(?= must )"
-        say("error: " + re.sub(named, lambda name: "--" + name[0].replace("_", "-"), message))
-        raise typer.Exit(REFUSED) from None
     if not record["found"]:
         for path, count in zip((a, b), record["keypoints"], strict=True):
             if count < FEW_KEYPOINTS and count != max_keypoints:
@@ -86,12 +75,8 @@ def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
     """Return a file's image, and the mask of its pixels that are not transparent."""
     from gpuseg.io._images import read_frame
 
-    try:
-        image, mask, notes = read_frame(path)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from error
-    for note in notes:
-        say(f"note: {path} {note}")
+    image, mask, notes = read_frame(path)
+    say_notes(path, notes)
     return image.to(device), None if mask is None else mask.to(device)
 
 
@@ -140,7 +125,5 @@ def _write(path: str, images: list["Tensor"], keypoints: list["Keypoints"], loca
     scene = viz.outline(images[1], location, images[0].shape[1:], width=3 * width)
     shown, color = (location, (255, 255, 0)) if location.found else (location.matches, (255, 64, 64))
     picture: Any = viz.matches(images[0], scene, keypoints[0], keypoints[1], shown, limit=60, color=color, width=width)
-    try:
+    with writing_to(path):
         io.write_picture(path, picture, software=SOFTWARE)
-    except OSError as error:
-        raise ValueError(f"cannot write to {path}: {error.strerror}") from error

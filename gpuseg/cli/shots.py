@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuseg.cli._video import DeviceOption, FrameRateOption, VideoArgument, exiting_with, frame_progress
+from gpuseg.cli._common import DeviceOption, JsonOption, exiting_with
+from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -18,21 +19,21 @@ COLUMNS = "{:>8}  {:>10}  {:>12}"
 def shots(
     video: VideoArgument,
     fades: Annotated[bool, typer.Option("--fades", help="Also find fades.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    as_json: JsonOption = False,
     frame_rate: FrameRateOption = 25,
     device: DeviceOption = "auto",
 ) -> None:
     """Print the first frame of every shot after the first, counted from 0, with its time."""
     from gpuseg.jobs import ShotsJob
 
-    with exiting_with(REFUSED):
+    with exiting_with(REFUSED, "the video"):
         job = ShotsJob(video, fades=fades, device=device, frame_rate=frame_rate)
     cuts: list[Cut] = []
     complete = False
     if not as_json:
         print(COLUMNS.format("frame", "seconds", "time"))
     try:
-        with exiting_with(SOME_FAILED), frame_progress(job.video.expected_frames) as show:
+        with exiting_with(SOME_FAILED, "the video"), frame_progress(job.video.expected_frames) as show:
             for found in job.by_clip():
                 cuts += found
                 if found and not as_json:
