@@ -7,8 +7,8 @@ import torch
 
 from benchmarks import data
 from benchmarks.counters import count
+from gpuseg._core.neighbours import OFFSETS
 from gpuseg.graph import grid_min_cut
-from gpuseg.graph._pixels import OFFSETS
 
 CERTAIN = 10**6
 

@@ -9,11 +9,10 @@ from torch import Tensor
 from gpuseg._core import inputs
 from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk, check_size
+from gpuseg._core.neighbours import OFFSETS, Offsets, clear_off_grid_
 from gpuseg._core.precision import full_precision
-from gpuseg.graph._pixels import OFFSETS
 from gpuseg.graph._push_relabel import drain_
-from gpuseg.ops.flow import FAR, clear_off_grid_, grid_network
-from gpuseg.ops.grid import Offsets
+from gpuseg.ops.flow import FAR, grid_network
 
 MAX_PIXELS = FAR  # no path is then FAR arcs long, and 26 arcs of each pixel can be numbered in int32
 MAX_LINK = 2**25

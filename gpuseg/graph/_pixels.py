@@ -1,6 +1,5 @@
 """Pixel grids as weighted graphs."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.parameters import check_choice, check_integer, check_number, check_spacing
+from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
+from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg.graph._keyed import Grid
 from gpuseg.ops import grid, keys
@@ -19,16 +19,6 @@ from gpuseg.ops.blur import gaussian_blur
 
 Metric = Literal["euclidean", "cosine"]
 LARGEST_SIGMA = 256  # in pixels
-
-# One offset for each pair of opposite neighbours, in the order that breaks ties between equal weights.
-# In images it is scikit-image's: right, down, down-right, up-right (given here from its upper pixel).
-_FORWARD = [offset for offset in itertools.product((-1, 0, 1), repeat=3) if offset > (0, 0, 0)]
-_VOLUME = tuple(sorted(_FORWARD, key=lambda offset: sum(map(abs, offset))))
-_IMAGE = ((0, 1), (1, 0), (1, 1), (1, -1))
-OFFSETS: dict[int, dict[int, grid.Offsets]] = {
-    2: {4: _IMAGE[:2], 8: _IMAGE},
-    3: {6: _VOLUME[:3], 26: _VOLUME},
-}
 
 
 class Graph(NamedTuple):
@@ -44,7 +34,7 @@ class Weighting:
     """Checked settings that turn pixels into edges."""
 
     sigmas: tuple[float, ...]  # in pixels, for each axis
-    offsets: grid.Offsets
+    offsets: Offsets
     cosine: bool
 
     @staticmethod
@@ -59,18 +49,17 @@ class Weighting:
                 f"sigma must be at most {LARGEST_SIGMA} pixels, got {max(sigmas):g}"
                 + ("" if spacing is None else "; it is in the units of spacing")
             )
-        connectivity = (
-            max(OFFSETS[dims]) if connectivity is None else check_integer("connectivity", connectivity, minimum=0)
-        )
-        check_choice(f"connectivity of {'images' if dims == 2 else 'volumes'}", connectivity, OFFSETS[dims])
+        offsets = OFFSETS[dims][check_connectivity(connectivity, dims, fuller=True)]
         check_choice("metric", metric, get_args(Metric))
-        return Weighting(sigmas, OFFSETS[dims][connectivity], metric == "cosine")
+        return Weighting(sigmas, offsets, metric == "cosine")
+
+    def vectors(self, chunk: Chunk) -> Tensor:
+        """Return the (B, C, *size) blurred pixels that edges compare: in 8-bit units, or for cosine of length 1."""
+        pixels = gaussian_blur(chunk.pixels(white=255), self.sigmas, chunk.mask, chunk.extent)
+        return grid.unit_vectors(pixels) if self.cosine else pixels
 
     def grid(self, chunk: Chunk) -> Grid:
-        pixels = gaussian_blur(chunk.pixels(white=255), self.sigmas, chunk.mask, chunk.extent)
-        if self.cosine:
-            pixels = grid.unit_vectors(pixels)
-        key = grid.edge_keys(pixels, chunk.mask, self.offsets, self.cosine)
+        key = grid.edge_keys(self.vectors(chunk), chunk.mask, self.offsets, self.cosine)
         return Grid(key, grid.steps_of(self.offsets, chunk.size))
 
 

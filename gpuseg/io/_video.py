@@ -36,6 +36,14 @@ class Video(Iterator[Clip]):
         start: the stored timestamp that `times` count from, in seconds.
         pixel_aspect: a pixel's width over its height.
         expected_frames: the number of frames that the header states, or None; for progress only.
+
+    >>> import tempfile
+    >>> from gpuseg import io
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     io.write_picture(f"{folder}/0.png", torch.zeros(3, 4, 6, dtype=torch.uint8))
+    ...     with read_video(folder) as video:
+    ...         video.shape, video.expected_frames
+    ((3, 4, 6), 1)
     """
 
     def __init__(self, path: Path, frames: Generator[TimedFrame, None, None], clip_length: int | None) -> None:
@@ -50,6 +58,7 @@ class Video(Iterator[Clip]):
         return next(self._clips)
 
     def close(self) -> None:
+        """Release the file. No more clips come."""
         self._clips.close()
         self._frames.close()
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.neighbours import Offsets, clear_off_grid_
 from gpuseg.ops.constants import table
-from gpuseg.ops.grid import Offsets, steps_of
+from gpuseg.ops.grid import steps_of
 
 FAR = 2**25  # the height of a node with no known path to a deficit
 ARC_BITS = 5  # a height and one of up to 26 arcs share an int32
@@ -47,14 +48,6 @@ def grid_network(excess: Tensor, forward: Tensor, backward: Tensor, offsets: Off
     shifts = table((steps, places, reverse_places), torch.int32, excess.device)
     padded = torch.nn.functional.pad(excess.flatten().int(), (margin, count - pixels.stop))
     return Network(padded, residual.flatten(0, 1), steps, pixels, shifts)
-
-
-def clear_off_grid_(plane: Tensor, offset: tuple[int, ...]) -> Tensor:
-    """Zero the pixels of a (B, *size) plane whose neighbour at `offset` is off the grid."""
-    for axis, move in enumerate(offset, start=1):
-        if move:
-            plane.select(axis, -1 if move > 0 else 0).zero_()
-    return plane
 
 
 def relabel_and_push_(network: Network, height: Tensor, nodes: Tensor) -> Tensor:

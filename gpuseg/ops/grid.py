@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from gpuseg._core.neighbours import Offsets, clear_off_grid_
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.constants import table
 from gpuseg.ops.edges import forest_of_picks, select
@@ -16,8 +17,6 @@ from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, renumber
 
 PIXEL_BITS = 28
 LANES = 16  # channel c is summed into lane c % LANES, then the lanes in order: few operations, fixed rounding
-
-Offsets = tuple[tuple[int, ...], ...]
 
 
 def steps_of(offsets: Offsets, size: tuple[int, ...]) -> tuple[int, ...]:
@@ -79,9 +78,7 @@ def edge_keys(pixels: Tensor, mask: Tensor | None, offsets: Offsets, cosine: boo
             torch.add(position, key, alpha=2**32, out=key)
             if inside is not None:
                 key *= inside & inside.roll(-step)
-            for axis, move in enumerate(offset, start=1):  # a step from this border would wrap around
-                if move:
-                    key.view(batch, *size).select(axis, -1 if move > 0 else 0).fill_(NO_EDGE)
+            clear_off_grid_(key.view(batch, *size), offset)  # a step from the border would wrap around
         position += 1 << PIXEL_BITS
     return keys
 

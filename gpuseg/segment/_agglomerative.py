@@ -10,14 +10,14 @@ from torch import Tensor
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
+from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import BETWEEN_MEANS, graph_merges
-from gpuseg.graph._pixels import OFFSETS, Metric, Weighting
+from gpuseg.graph._pixels import Metric, Weighting
 from gpuseg.ops import grid, keys
-from gpuseg.ops.blur import gaussian_blur
 
 Linkage = Literal["ward", "centroid", "single", "complete", "average", "pair_average"]
 DEFAULT_SEGMENTS = 32
@@ -61,7 +61,7 @@ def agglomerative(
             [0, 1, 1]])
     """
     batch = Batch(images=images, mask=mask)
-    connectivity = min(OFFSETS[batch.spatial_dims]) if connectivity is None else connectivity
+    connectivity = check_connectivity(connectivity, batch.spatial_dims)
     weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
     check_choice("linkage", linkage, get_args(Linkage))
     tolerance = check_number("tolerance", tolerance, maximum=1)
@@ -83,9 +83,7 @@ def agglomerative(
 
 def pixel_tree(chunk: Chunk, weighting: Weighting, linkage: str, tolerance: float) -> Dendrogram:
     """Return the dendrograms of a chunk's pixels, in raster order."""
-    pixels = gaussian_blur(chunk.pixels(white=255), weighting.sigmas, chunk.mask, chunk.extent)
-    if weighting.cosine:
-        pixels = grid.unit_vectors(pixels)
+    pixels = weighting.vectors(chunk)
     shape = len(pixels), math.prod(chunk.size)
     valid = pixels.new_ones(shape, dtype=torch.bool) if chunk.mask is None else chunk.mask.reshape(shape)
 

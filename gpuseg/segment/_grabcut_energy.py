@@ -6,13 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.neighbours import OFFSETS, Offsets, neighbour_slices
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.cluster import Mixture, gaussian_mixture
 from gpuseg.graph._min_cut import source_side
-from gpuseg.graph._pixels import OFFSETS
-from gpuseg.ops.grid import Offsets
-from gpuseg.regions._parts import neighbour_slices
 
+CONNECTIVITY = {2: 8, 3: 6}  # of images and of volumes
 COMPONENTS = 5
 SAMPLES = 1024  # of each side, for each fit
 EM_STEPS = 2  # for each cut: the fit goes on from the last one
@@ -57,13 +56,13 @@ class ColorModels(NamedTuple):
         return (object - background).clamp_(-CERTAINTY, CERTAINTY).view(len(colors), *colors.shape[2:])
 
 
-def neighbours(axes: int) -> Offsets:
-    return OFFSETS[axes][8 if axes == 2 else 6]
+def link_offsets(axes: int) -> Offsets:
+    return OFFSETS[axes][CONNECTIVITY[axes]]
 
 
 def contrasts(colors: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     """Return the (B, K, *size) squared colour differences to each neighbour, and which of those pairs exist."""
-    offsets = neighbours(present.ndim - 1)
+    offsets = link_offsets(present.ndim - 1)
     squares = colors.new_zeros(len(colors), len(offsets), *present.shape[1:])
     linked = torch.zeros_like(squares, dtype=torch.bool)
     for direction, (here, there) in enumerate(map(neighbour_slices, offsets)):
@@ -90,7 +89,7 @@ def link_costs(squares: Tensor, linked: Tensor, typical: Tensor, strength: Tenso
     axes = squares.ndim - 2
     per_item = (-1, *[1] * (axes + 1))
     costs = (squares / (-2 * typical.view(per_item).clamp(min=1e-12))).clamp_(min=-20).exp_()
-    for plane, offset in zip(costs.unbind(1), neighbours(axes), strict=True):
+    for plane, offset in zip(costs.unbind(1), link_offsets(axes), strict=True):
         plane /= math.hypot(*offset)
     return costs.mul_(linked).mul_(strength.view(per_item))
 
@@ -100,7 +99,7 @@ def cheapest_mask(odds: Tensor, costs: Tensor, free: Tensor, fixed: Tensor) -> T
 
     The graph holds free pixels only: a link to a decided pixel becomes a pull towards that pixel's side.
     """
-    offsets = neighbours(free.ndim - 1)
+    offsets = link_offsets(free.ndim - 1)
     terminal, links = (odds / QUANTUM).round_().int(), (costs / QUANTUM).round_().int()
     side = (2 * fixed.int() - 1) * ~free
     for link, (here, there) in zip(links.unbind(1), map(neighbour_slices, offsets), strict=True):

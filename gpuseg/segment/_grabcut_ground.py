@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.neighbours import neighbour_slices
 from gpuseg._core.seeds import choose
-from gpuseg.regions._parts import neighbour_slices
-from gpuseg.segment._grabcut_energy import mean_colors, mean_where, neighbours
+from gpuseg.segment._grabcut_energy import link_offsets, mean_colors, mean_where
 from gpuseg.segment._grabcut_scene import Scene, any_of
 
 SAMPLES = 255
@@ -33,7 +33,7 @@ def plain_ground(scene: Scene, squares: Tensor, known: Tensor) -> Tensor:
 
     mean = mean_colors(scene.colors, ground).float()
     variance = mean_where((scene.colors - mean).square_().sum(1), ground)
-    here, there = neighbour_slices(neighbours(known.ndim - 1)[0])
+    here, there = neighbour_slices(link_offsets(known.ndim - 1)[0])
     noise = mean_where(squares[:, 0][here], ground[here] & ground[there]) / 2
     is_plain = variance <= STRUCTURE * noise + channels * LEAST_STRUCTURE**2
     return ground & (is_plain & (mean_where(ground, known) >= LEAST_SHARE) & ~any_of(ground & scene.object))

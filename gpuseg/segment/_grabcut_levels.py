@@ -8,7 +8,15 @@ from torch.nn.functional import pad
 
 from gpuseg._core.memory import chunk_bytes
 from gpuseg.regions._parts import connected_parts
-from gpuseg.segment._grabcut_energy import ColorModels, cheapest_mask, contrasts, link_costs, mean_colors, mean_where
+from gpuseg.segment._grabcut_energy import (
+    CONNECTIVITY,
+    ColorModels,
+    cheapest_mask,
+    contrasts,
+    link_costs,
+    mean_colors,
+    mean_where,
+)
 from gpuseg.segment._grabcut_scene import Scene, any_of, dilated, enlarged, halve, windows
 from gpuseg.segment._grabcut_start import first_guess
 
@@ -74,7 +82,7 @@ def iterate(scene: Scene, boxed: bool, settings: Settings) -> tuple[Tensor, Colo
 
 def _without_stray_parts(mask: Tensor, marks: Tensor, boxed: bool) -> Tensor:
     """Keep the parts that are marked and, in a box or without marks, those that are not small."""
-    parts = connected_parts(mask.long() - 1, 8 if mask.ndim == 3 else 6).flatten(1) + 1  # 0 is the background
+    parts = connected_parts(mask.long() - 1, CONNECTIVITY[mask.ndim - 1]).flatten(1) + 1  # 0 is the background
     blank = parts.new_zeros(len(parts), parts.shape[1] + 1)
     areas, marked = (blank.scatter_add(1, parts, pixels.flatten(1).long()) for pixels in (mask, marks))
     large = areas >= SMALL_PART * areas.amax(1, keepdim=True).double()

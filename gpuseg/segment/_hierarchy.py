@@ -17,8 +17,6 @@ from gpuseg.segment._grouping import group_leaves
 from gpuseg.segment._region_tree import Hierarchy
 from gpuseg.segment._superpixels import superpixel_labels
 
-__all__ = ["Hierarchy", "hierarchy"]
-
 
 @full_precision
 def hierarchy(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +16,8 @@ from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
 from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
+from gpuseg.cluster._kmeans import Metric
+from gpuseg.cluster._mixture import Covariance
 from gpuseg.features._moments import mean_of, shares_of, variances_of
 from gpuseg.regions._parts import connected_parts
 
@@ -29,7 +30,7 @@ def kmeans(
     images: Tensors,
     n_clusters: int = 8,
     *,
-    metric: str = "euclidean",
+    metric: Metric = "euclidean",
     n_init: int = 1,
     max_iter: int = 100,
     tol: float = 1e-4,
@@ -52,8 +53,10 @@ def kmeans(
     >>> kmeans(image, 2), kmeans(image, 2, connected=True)
     (tensor([[0, 1, 1, 0]]), tensor([[0, 1, 1, 2]]))
     """
-    options: dict[str, Any] = {"metric": metric, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
-    return _cluster_pixels(images, mask, partial(cluster.kmeans, n_clusters=n_clusters, **options), connected)
+    fit = partial(
+        cluster.kmeans, n_clusters=n_clusters, metric=metric, n_init=n_init, max_iter=max_iter, tol=tol, seed=seed
+    )
+    return _cluster_pixels(images, mask, fit, connected)
 
 
 @compilable(labels_of_images)
@@ -62,7 +65,7 @@ def gaussian_mixture(
     images: Tensors,
     n_components: int = 8,
     *,
-    covariance: str = "full",
+    covariance: Covariance = "full",
     max_iter: int = 100,
     tol: float = 1e-3,
     seed: int = 0,
@@ -77,10 +80,12 @@ def gaussian_mixture(
     >>> gaussian_mixture(torch.tensor([[0.9, 0.1, 0.2, 1.0]]), 2)
     tensor([[0, 1, 1, 0]])
     """
-    options: dict[str, Any] = {"covariance": covariance, "max_iter": max_iter, "tol": tol, "seed": seed}
 
     def fit(pixels: Tensor, valid: Tensor | None) -> cluster.Mixture:
-        return cluster.gaussian_mixture(_magnified(pixels, valid), n_components, valid=valid, **options)
+        points = _magnified(pixels, valid)
+        return cluster.gaussian_mixture(
+            points, n_components, covariance=covariance, max_iter=max_iter, tol=tol, seed=seed, valid=valid
+        )
 
     return _cluster_pixels(images, mask, fit, connected)
 

@@ -9,16 +9,16 @@ from torch.nn.functional import pad
 from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import graph_merges
-from gpuseg.regions._parts import neighbour_slices
 from gpuseg.regions._pool import paint_rows
 from gpuseg.regions._properties import measure_rows
 from gpuseg.segment._ancestry import Ancestry
 
-SIDES = ((0, 1), (1, 0))  # the neighbours to the right and below
+SIDES = OFFSETS[2][4]  # the neighbours to the right and below
 REPEAT_OVERLAP = 0.9  # a box that fills more of its parent's repeats it, as when a region takes in a speck
 REPEAT_FACTOR = 1 / 64  # what is left of such a box's score
 PIXEL_TOLERANCE = 0.25  # of ties within a leaf, which keeps the rounds few on smooth shading
@@ -40,6 +40,13 @@ class Hierarchy(NamedTuple):
         leaves: (H, W) int64, the finest regions; -1 outside the mask.
         tree: the `cluster.Dendrogram` of the leaves. Its `heights` are levels: ascending, above 0 and at most 1.
         colors: (C, H, W) float32, by which leaves are split when a cut asks for more regions than there are leaves.
+
+    >>> from gpuseg.segment import hierarchy
+    >>> tree = hierarchy(torch.tensor([[0.0, 0, 1]]), n_leaves=2)
+    >>> tree.cut(level=0), tree.contours(thin=True) > 0
+    (tensor([[0, 0, 1]]), tensor([[False,  True, False]]))
+    >>> sorted(tree.boxes().boxes.tolist())
+    [[0, 0, 2, 1], [0, 0, 3, 1], [2, 0, 3, 1]]
     """
 
     leaves: Tensor

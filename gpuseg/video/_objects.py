@@ -9,10 +9,10 @@ from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_mask
 from gpuseg._core.labels import MASKED
+from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
 from gpuseg.regions import properties
-from gpuseg.regions._adjacency import check_connectivity
 from gpuseg.regions._parts import connected_parts
 from gpuseg.regions._rows import areas, slots_of
 

@@ -19,7 +19,7 @@ from gpuseg.sift._locate import Location
 from gpuseg.sift._match import Matches
 from gpuseg.sift._sets import KeypointSets, Pairs, Sets, is_list, join
 from gpuseg.viz._lines import draw_segments
-from gpuseg.viz._pictures import _as_rgb, _check_color
+from gpuseg.viz._pictures import check_color, eight_bit_rgb
 
 CIRCLE_SIDES = 32
 RADIUS = 2  # of a keypoint's circle, in units of its scale; a disc of √2 gives the strongest response
@@ -119,7 +119,8 @@ def matches(
     pairs = Pairs(a, b, described=False)
     most = 2**31 if limit is None else check_integer("limit", limit, minimum=1, maximum=2**31)
     records = _records("matches", matches, (Matches, Location))
-    tables = [(one.matches.indices, one.inliers) if isinstance(one, Location) else one[::3] for one in records]
+    records = [one.matches._replace(valid=one.inliers) if isinstance(one, Location) else one for one in records]
+    tables = [(one.indices, one.valid) for one in records]
     tables = [(indices[None], valid[None]) if valid.ndim == 1 else (indices, valid) for indices, valid in tables]
     if (count := sum(len(valid) for _, valid in tables)) != pairs.count:
         raise ValueError(f"matches must be of {pairs.count} pair(s), as a and b are, got {count}")
@@ -138,7 +139,7 @@ def matches(
 
 
 def _draw(images: Tensors, name: str, count: int, segments: Segments, color: object, width: object) -> Any:
-    channels, thickness = _check_color(color), check_number("width", width, minimum=1, maximum=256)
+    channels, thickness = check_color(color), check_number("width", width, minimum=1, maximum=256)
 
     def draw(chunk: Chunk) -> Tensor:
         ends, shown = segments(chunk.items)
@@ -152,13 +153,13 @@ def _checked(name: str, images: Any, other_name: str, count: int) -> Batch:
     batch = Batch(images=images)
     if batch.spatial_dims != 2:
         raise ValueError(f"{name} must be 2-D images, got volumes; pass a slice")
-    if (given := len(images) if is_list(images) or images.ndim == 4 else 1) != count:
-        raise ValueError(f"{name} must hold {count} image(s) to match {other_name}, got {given}")
+    if len(batch) != count:
+        raise ValueError(f"{name} must hold {count} image(s) to match {other_name}, got {len(batch)}")
     return batch
 
 
 def _rgb(chunk: Chunk) -> Tensor:
-    return _as_rgb(chunk.pixels(255)[:, :3].clamp_(0, 255).round_().to(torch.uint8))
+    return eight_bit_rgb(chunk.images, chunk.mask)
 
 
 def _shown(name: str, images: Tensors, sets: Sets) -> Any:

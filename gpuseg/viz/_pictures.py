@@ -10,6 +10,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED, renumber
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.seeds import check_seed
 from gpuseg.regions._boundaries import mark_boundaries
 
 LOW_32_BITS = 2**32 - 1
@@ -26,10 +27,10 @@ def overlay_boundaries(
     >>> overlay_boundaries(torch.zeros(1, 4), torch.tensor([[0, 0, 1, 1]]))[0].tolist()
     [[0, 255, 255, 0]]
     """
-    channels = _check_color(color)
+    channels = check_color(color)
 
     def draw(chunk: Chunk) -> Tensor:
-        picture = _as_rgb(_shown_channels(chunk, white=255).to(torch.uint8))
+        picture = eight_bit_rgb(chunk.images, chunk.labels != MASKED)
         lines = mark_boundaries(chunk.labels, thin)
         for plane, value in zip(picture.unbind(1), channels, strict=True):
             plane.masked_fill_(lines, value)
@@ -50,7 +51,7 @@ def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
 
     def fill(chunk: Chunk) -> Tensor:
         # Sums of 16-bit integers are exact, so the order in which CUDA adds them does not matter.
-        values = _shown_channels(chunk, white=65535).long().flatten(2)  # (B, C, N)
+        values = _shown_channels(chunk.images, chunk.labels != MASKED, white=65535).long().flatten(2)  # (B, C, N)
         slot = renumber(chunk.labels).flatten(1)[:, None] + 1  # (B, 1, N); masked pixels share slot 0
         slots = int(slot.max()) + 1 if len(slot) else 1
         areas = slot.new_zeros(len(slot), 1, slots).scatter_add_(2, slot, torch.ones_like(slot))
@@ -72,7 +73,7 @@ def random_colors(labels: Tensors, *, seed: int = 0) -> Tensor | list[Tensor]:
     >>> picture.shape, picture[:, 0, 0].equal(picture[:, 0, 2]), picture[:, 0, 3].tolist()
     (torch.Size([3, 1, 4]), True, [0, 0, 0])
     """
-    seed = check_integer("seed", seed, minimum=0, maximum=2**63 - 1)
+    seed = check_seed(seed)
 
     def fill(chunk: Chunk) -> Tensor:
         bits = _scramble(_scramble(chunk.labels) ^ seed)
@@ -83,9 +84,14 @@ def random_colors(labels: Tensors, *, seed: int = 0) -> Tensor | list[Tensor]:
     return Batch(labels=labels).map(fill, bytes_per_pixel=96)
 
 
-def _shown_channels(chunk: Chunk, white: int) -> Tensor:
+def eight_bit_rgb(images: Tensor, mask: Tensor | None) -> Tensor:
+    """Return (B, C, *size) images as (B, 3, *size) uint8, black outside the mask."""
+    return _as_rgb(_shown_channels(images, mask, white=255).to(torch.uint8))
+
+
+def _shown_channels(images: Tensor, mask: Tensor | None, white: int) -> Tensor:
     """Return up to three channels as whole numbers from 0 to `white`, and 0 where masked."""
-    return scaled_pixels(chunk.images[:, :3], chunk.labels != MASKED, white).clamp_(0, white).round_()
+    return scaled_pixels(images[:, :3], mask, white).clamp_(0, white).round_()
 
 
 def _as_rgb(picture: Tensor) -> Tensor:
@@ -105,7 +111,7 @@ def _scramble(numbers: Tensor) -> Tensor:
     return (bits >> 16) ^ bits
 
 
-def _check_color(color: object) -> list[int]:
+def check_color(color: object) -> list[int]:
     if not isinstance(color, tuple | list) or len(color) != 3:
         raise ValueError(f"color must be (red, green, blue), each from 0 to 255, got {color!r}")
     return [check_integer(f"color[{i}]", value, minimum=0, maximum=255) for i, value in enumerate(color)]

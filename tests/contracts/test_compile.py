@@ -18,7 +18,7 @@ from tests.contracts.test_contracts import CASES, SETTINGS
 from tests.samples import label_maps, masks, scenes, seeded
 
 FUNCTIONS = [
-    *(getattr(segment, name) for name in segment.__all__ if name.lower() != "hierarchy"),
+    *(getattr(segment, name) for name in segment.__all__ if name.islower() and name != "hierarchy"),
     *(regions.relabel, regions.connected_components, regions.merge_small, regions.resize, regions.boundaries),
     *(regions.snap, regions.pool, regions.paint, features.stack, graph.felzenszwalb, graph.connected_components),
 ]

@@ -6,7 +6,7 @@ import torch
 from benchmarks import grabcut as benchmark
 from benchmarks.counters import count
 from gpuseg.segment import grabcut
-from gpuseg.segment._grabcut_energy import cheapest_mask, neighbours
+from gpuseg.segment._grabcut_energy import cheapest_mask, link_offsets
 from gpuseg.segment._grabcut_start import _distances
 from tests.samples import masks, scenes, seeded
 
@@ -212,7 +212,7 @@ def test_the_cut_has_the_least_energy_of_all_masks(seed):
 
     def energy(candidates):
         total = -(odds * candidates).sum((1, 2))
-        for (k, (dy, dx)), y, x in itertools.product(enumerate(neighbours(2)), range(3), range(3)):
+        for (k, (dy, dx)), y, x in itertools.product(enumerate(link_offsets(2)), range(3), range(3)):
             if 0 <= y + dy < 3 and 0 <= x + dx < 3:
                 total += costs[0, k, y, x] * (candidates[:, y, x] != candidates[:, y + dy, x + dx])
         return total
