@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,8 +129,10 @@ def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) 
     if is_png:
         write_png(path, image, software)
         return
-    with writing(path) as file:  # colour at full resolution keeps thin lines sharp
-        image.save(file, "JPEG", quality=90, subsampling="4:4:4", comment=software)
+    encoded = BytesIO()  # given a real file, Pillow's JPEG writer overlooks a write that a full disk cuts short
+    image.save(encoded, "JPEG", quality=90, subsampling="4:4:4", comment=software)  # 4:4:4 keeps thin lines sharp
+    with writing(path) as file:
+        file.write(encoded.getbuffer())
 
 
 def write_png(path: Path, image: Image.Image, software: str) -> None:
