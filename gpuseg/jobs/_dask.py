@@ -134,9 +134,14 @@ def _worker(job: bytes) -> Worker:
 
 @cache
 def _seat() -> int:
-    """Return the lowest number that no other worker on this machine holds. One that dies leaves its own free."""
+    """Return the first seat that no other worker on this machine holds. One that dies leaves its own free.
+
+    A seat goes by its GPU's UUID, as workers may number the GPUs differently: Dask-CUDA rotates the list.
+    """
     for seat in count():
-        path = Path(tempfile.gettempdir(), f"gpuseg-{getpass.getuser()}-seat-{seat}")
+        turn, index = divmod(seat, torch.cuda.device_count())
+        gpu = torch.cuda.get_device_properties(index).uuid
+        path = Path(tempfile.gettempdir(), f"gpuseg-{getpass.getuser()}-{gpu}-{turn}")
         path.touch()
         if _seat_lock.enter_context(locked(path, exclusive=True, wait=False)):
             break

@@ -48,7 +48,8 @@ class OutputFolder:
 
     def sweep(self) -> None:
         """Delete the files that killed writers left unfinished. A live writer just writes its file again."""
-        for root in (self._path, *filter(Path.is_symlink, self._subfolders)):
+        out_of_the_walk = (folder for folder in self._subfolders if folder.name[0] == "." or folder.is_symlink())
+        for root in (self._path, *out_of_the_walk):
             for path in _files(root, _layout.is_part_name, lambda folder: not folder.is_symlink()):
                 with suppress(OSError):
                     path.unlink()

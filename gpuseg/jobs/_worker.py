@@ -38,6 +38,12 @@ class Worker:
 
     def run(self, sources: Iterable[Source]) -> Generator[Report, None, None]:
         """Yield one report for each source. At most three batches are in memory."""
+        try:
+            yield from self._run(sources)
+        except torch.AcceleratorError as error:  # it shows in whichever thread next waits for the device
+            raise RunStopped(f"{self._device} failed: {str(error).splitlines()[0]}; run again to resume") from error
+
+    def _run(self, sources: Iterable[Source]) -> Iterator[Report]:
         with ExitStack() as stack:
             stack.enter_context(working_in(self._plan.base / self._plan.output, self._plan.record))
             readers, gatherer, writers = (ThreadPoolExecutor(count) for count in (self._threads, 1, self._threads))
@@ -98,7 +104,7 @@ class Worker:
                 try:
                     writes = self._segment(part)
                 except (ValueError, TypeError, RuntimeError, MemoryError) as error:
-                    cause = self._cause_of(error)
+                    cause = _cause_of(error)
                 else:
                     yield from writes
                     continue
@@ -112,17 +118,6 @@ class Worker:
                 if cause is None:
                     self._max_pixels = -(-pixels // 2)
             parts += [part[len(part) // 2 :], part[: len(part) // 2]]
-
-    def _cause_of(self, error: Exception) -> str | None:
-        """Return what is wrong with an image, or None if memory ran out."""
-        text = str(error)
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-            words in text for words in ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-        ):
-            return None
-        if isinstance(error, torch.AcceleratorError):  # every later call on the device would fail too
-            raise RunStopped(f"{self._device} failed: {text.splitlines()[0]}; run again to resume") from error
-        return text.replace("images[0]", "image") or type(error).__name__
 
     def _segment(self, batch: list[Loaded]) -> list[Write]:
         with self._transfer.computing():
@@ -153,6 +148,18 @@ class Worker:
         assert labels is not None
         wait()
         return self._results.write(ticket, labels, overlay)
+
+
+def _cause_of(error: Exception) -> str | None:
+    """Return what is wrong with an image, or None if memory ran out."""
+    text = str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        words in text for words in ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    ):
+        return None
+    if isinstance(error, torch.AcceleratorError):  # every later call on the device would fail too
+        raise error
+    return text.replace("images[0]", "image") or type(error).__name__
 
 
 def _pixels(loaded: Loaded) -> int:

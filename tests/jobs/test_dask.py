@@ -4,13 +4,16 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from gpuseg import segment
 from gpuseg.cli import app
 from gpuseg.jobs import RunStopped, SegmentJob
+from gpuseg.jobs._device import choose_device
 from tests.jobs.folders import failures, files, have_right_labels, run, save, save_many, versions, wait_until
 
 dask = pytest.importorskip("dask")
@@ -103,11 +106,15 @@ def test_an_unreachable_scheduler_is_refused(monkeypatch):
     assert not Path("out").exists()
 
 
-def test_workers_on_one_machine_take_different_seats(monkeypatch, tmp_path):
+def test_workers_on_one_machine_take_different_gpus_however_they_number_them(monkeypatch, tmp_path):
     from gpuseg.jobs import _dask
 
+    def gpu_of_a_worker_that_sees(gpus):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid=gpus[index]))
+        return gpus[choose_device("cuda", _dask._seat.__wrapped__()).index]
+
     monkeypatch.setattr(_dask.tempfile, "gettempdir", lambda: tmp_path)
-    with _dask._seat_lock:
-        assert [_dask._seat.__wrapped__() for _ in range(3)] == [0, 1, 2]
-    with _dask._seat_lock:
-        assert _dask._seat.__wrapped__() == 0
+    for views, taken in ((["abc"] * 4, "abca"), (["abcd", "bcda", "cdab", "dabc"], "abcd"), (["ab", "cd"], "ac")):
+        with _dask._seat_lock:  # which frees the seats as it ends
+            assert "".join(map(gpu_of_a_worker_that_sees, views)) == taken

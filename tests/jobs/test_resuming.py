@@ -116,6 +116,13 @@ def test_only_our_own_part_files_are_swept():
     assert files("out") == theirs | {"run.json", "a.png.png"}
 
 
+def test_part_files_are_swept_from_the_results_of_a_hidden_input():
+    save(".cache/set/a.png"), save("in/b.png"), save("out/.cache/set/half.png")
+    Path("out/.cache/set/half.png").rename("out/.cache/set/a.png.png.0123456789ab.part")
+    run([".cache/set", "in"])
+    assert files("out") == {"run.json", ".cache/set/a.png.png", "in/b.png.png"}
+
+
 def test_a_writer_whose_part_file_is_swept_writes_it_again(monkeypatch):
     def sweep_first(part, path, real=Path.replace):
         monkeypatch.setattr(Path, "replace", real)

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from gpuseg import io, segment
 from gpuseg.cli import app
-from gpuseg.jobs import RunStopped, SegmentJob, _device, _results, _worker
+from gpuseg.jobs import RunStopped, SegmentJob, _device, _results, _transfer, _worker
 from tests.jobs.folders import failures, files, have_right_labels, run, save, save_many, wait_until
 
 
@@ -92,6 +92,18 @@ def test_a_broken_device_stops_the_run():
     with pytest.raises(RunStopped, match="launch failure; run again"):
         list(job_watched_by(watch))
     assert files("out") == {"run.json"}
+
+
+@pytest.mark.parametrize("copy", ["upload", "download"])
+def test_a_device_that_breaks_during_a_copy_stops_the_run(copy, monkeypatch):
+    def fail(*arguments):
+        raise torch.AcceleratorError("CUDA error: unspecified launch failure\nadvice")
+
+    save_many(3)
+    monkeypatch.setattr(_transfer.Transfer, copy, fail if copy == "upload" else lambda _, maps: (maps, fail))
+    result = command("in -o out --device cpu")
+    assert result.stderr == "error: cpu failed: CUDA error: unspecified launch failure; run again to resume\n"
+    assert result.exit_code == 3 and files("out") == {"run.json"}
 
 
 @pytest.mark.parametrize(("code", "words"), [(errno.ENOSPC, "disk is full"), (errno.EDQUOT, "quota is used up")])
