@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -82,6 +83,17 @@ def test_missing_labels_are_refused_at_once_or_skipped(folder):
     assert [target for _, target in WithSegments(pictures, folder / "labels/train", skip_missing=True)] == [1, 1]
     with pytest.raises(ValueError, match="name the folder that mirrors"):
         WithSegments(pictures, folder / "labels", skip_missing=True)
+
+
+def test_the_labels_of_other_content_are_refused_and_those_of_a_copy_are_not(folder):
+    shutil.copytree(folder / "photos", folder / "copy", copy_function=shutil.copyfile)
+    io.write_picture(folder / "copy" / NAMES[0], IMAGES[0].flip(-1))
+    io.write_labels(folder / "labels" / f"{NAMES[2]}.png", IMAGES[0, 0])  # by hand, so it names no image
+    dataset = WithSegments(folder / "copy", folder / "labels")
+    with pytest.raises(ValueError, match="made from another image"):
+        dataset[0]
+    assert dataset[1]["segments"].equal(segment.felzenszwalb(IMAGES[1], 50))
+    assert dataset[2]["segments"].equal(IMAGES[0, 0].long())
 
 
 def test_a_dataset_that_moves_its_images_is_refused(folder):

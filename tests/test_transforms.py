@@ -158,3 +158,13 @@ def test_in_dataloader_workers(start):
     pictures = Pictures(v2.Compose([transforms.AddSegments(k=50), v2.RandomHorizontalFlip(1)]))
     loader = DataLoader(pictures, batch_size=2, num_workers=1, multiprocessing_context=start, timeout=120)
     assert torch.cat([batch["segments"] for batch in loader]).equal(expected)
+
+
+@pytest.mark.slow
+def test_inside_a_compiled_function():
+    def tokens(images):
+        return regions.pool(images, add({"image": images})["segments"], num_regions=6)
+
+    add, images = transforms.AddSegments(segment.superpixels, n_segments=6), IMAGES / 255
+    compiled = torch.compile(tokens, fullgraph=True, backend="aot_eager")
+    assert compiled(images).equal(regions.pool(images, segment.superpixels(images, 6)))

@@ -51,7 +51,15 @@ class ImageFile:
     def gave(self, result: Path, settings: str) -> bool:
         """Tell whether `result` was made from this content, wherever that lay, with these settings."""
         recorded = mark.fingerprint if (mark := read_mark(result)) else {}
-        if recorded.get("settings") != settings or recorded.get("bytes") != self._status.st_size:
+        return recorded.get("settings") == settings and self._matches(recorded, result)
+
+    def differs_from_source_of(self, result: Path) -> bool:
+        """Tell whether `result` says that it was made from other content."""
+        mark = read_mark(result)
+        return bool(mark and mark.fingerprint and not self._matches(mark.fingerprint, result))
+
+    def _matches(self, recorded: dict[str, object], result: Path) -> bool:
+        if recorded.get("bytes") != self._status.st_size:
             return False
         settled = result.stat().st_mtime - self._status.st_ctime > CLOCK_TICK
         return (settled and recorded.get("stamp") == _stamp(self._status)) or recorded.get("sha256") == self.sha256

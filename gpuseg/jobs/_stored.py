@@ -14,7 +14,7 @@ from gpuseg.io._images import read_frame
 from gpuseg.io._labels import read_labels
 from gpuseg.io._raster import upright
 from gpuseg.jobs._layout import PNG, READING, TIFF, read_record
-from gpuseg.jobs._marks import is_own
+from gpuseg.jobs._marks import ImageFile, is_own
 from gpuseg.jobs._sources import Listing
 
 INVERSE_ORIENTATION: dict[object, int] = {6: 8, 8: 6}  # each of the others undoes itself
@@ -64,7 +64,12 @@ class StoredLabels:
     def labels(self, item: int, image: Tensor | Image.Image) -> Tensor:
         """Return an item's labels, laid out as its `image` is."""
         path = self._label_file(item) or f"{self._folder / self._names[item]}{PNG}"
-        labels = read_labels(path)
+        labels, source = read_labels(path), self._root / self._names[item]
+        if source.is_file() and ImageFile(source).differs_from_source_of(Path(path)):
+            raise ValueError(
+                f"{path} was made from another image than {source}, or from an earlier version of it; "
+                "run gpuseg segment again"
+            )
         if isinstance(image, Image.Image):
             image.load()  # Pillow turns a TIFF as it loads it, and drops the tag
             if self._orient and (pending := image.getexif().get(ExifTags.Base.Orientation)):
