@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks.counters import count
-from gpuseg.cluster import _matrix_rounds, _matrix_rounds, linkage
+from gpuseg.cluster import _matrix_rounds, linkage
 from tests.samples import same_partition, seeded
 from tests.sequential_linkage import Definition, edges_of, merges_of
 
