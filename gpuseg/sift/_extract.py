@@ -9,12 +9,12 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.sift._descriptors import check_normalization, describe_rows
-from gpuseg.sift._extrema import check_thresholds, extrema_in, merge_seams, refine_in
+from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._octaves import Octave, nearest_level
 from gpuseg.sift._orientation import orient_rows
-from gpuseg.sift._pyramid import bytes_per_pixel, check_images, check_scales, gaussian_octaves
-from gpuseg.sift._rows import Rows, join, map_images, pack, strongest, upright_rows
+from gpuseg.sift._pyramid import bytes_per_pixel, check_images, check_scales, gaussian_space
+from gpuseg.sift._rows import Rows, map_images, pack, strongest, upright_rows
+from gpuseg.sift._space import nearest_level
 
 KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there
 
@@ -50,18 +50,14 @@ def extract(
         needed = len(batch) * max_keypoints * KEYPOINT_BYTES
         check_fits(f"max_keypoints={max_keypoints:,}", needed, batch.device, "lower it, or pass None to keep all")
 
-    def detect(octave: Octave) -> Rows:
-        dog = octave.differences()
-        return refine_in(dog, extrema_in(dog, contrast), contrast, edge)
-
     def stage(chunk: Chunk) -> Keypoints:
-        octaves = gaussian_octaves(chunk, layers, sigma)
-        rows = merge_seams(strongest(join([detect(octave) for octave in octaves], batch.device)), octaves[0])
+        space = gaussian_space(chunk, layers, sigma)
+        rows = refine_in(space, extrema_in(space, contrast)[0], contrast, edge)
         rows = _inside_mask(rows, chunk.mask)
-        rows = strongest(orient_rows(octaves, strongest(rows, max_keypoints)), max_keypoints)
-        return pack(describe_rows(octaves, rows, normalization), len(chunk.items), max_keypoints)
+        rows = strongest(orient_rows(space, strongest(rows, max_keypoints)), max_keypoints)
+        return pack(describe_rows(space, rows, normalization), len(chunk.items), max_keypoints)
 
-    return map_images(batch, stage, max_keypoints, bytes_per_pixel(layers))
+    return map_images(batch, stage, max_keypoints, bytes_per_pixel(layers, mask))
 
 
 @full_precision
@@ -88,10 +84,10 @@ def dense(
         item, y, x = torch.cartesian_prod(torch.arange(len(chunk.items), device=batch.device), down, across).unbind(1)
         xy = torch.stack([x, y], dim=1).float()
         rows = _inside_mask(upright_rows(item, xy, xy.new_full(x.shape, scale), xy.new_zeros(x.shape)), chunk.mask)
-        octaves = gaussian_octaves(chunk, layers, sigma, last_octave + 1)
-        return pack(describe_rows(octaves, rows, normalization), len(chunk.items))
+        space = gaussian_space(chunk, layers, sigma, last_octave + 1)
+        return pack(describe_rows(space, rows, normalization), len(chunk.items))
 
-    return map_images(batch, stage, None, bytes_per_pixel(layers) + KEYPOINT_BYTES // step**2)
+    return map_images(batch, stage, None, bytes_per_pixel(layers, mask) + KEYPOINT_BYTES // step**2)
 
 
 def _inside_mask(rows: Rows, mask: Tensor | None) -> Rows:

@@ -1,7 +1,7 @@
 """Gaussian and difference-of-Gaussian pyramids."""
 
 import math
-from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -13,13 +13,13 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.features._color import gray
-from gpuseg.ops.blur import gaussian_blur
-from gpuseg.ops.constants import table
-from gpuseg.ops.pyramid import double
-from gpuseg.sift._octaves import BORDER, Octave
+from gpuseg.ops.blur import gaussian_taps
+from gpuseg.ops.frames import BORDER, ROUNDING
+from gpuseg.ops.pyramid import blur_level, double
+from gpuseg.sift._space import ScaleSpace, flat_parts, flattened
 
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have, in its own pixels
-LEAST_COVER = 0.25  # the share of a Gaussian that must fall inside the mask for its sample to be known
+LEAST_COVER = 0.25  # a sample is known where more than this share of its Gaussian falls inside the mask
 
 
 class Pyramid(NamedTuple):
@@ -37,7 +37,7 @@ def gaussian_pyramid(
     """Blur the grey of an image or a batch to `octave_layers` + 3 levels in each octave (Lowe 2004, section 3).
 
     The first octave doubles the image, with pixel i at 2i. With a `mask` each level is G * (mask image) / G * mask,
-    and NaN where less than a quarter of G falls inside the mask.
+    and NaN where at most a quarter of G falls inside the mask.
 
     >>> pyramid = gaussian_pyramid(torch.zeros(3, 24, 32))
     >>> [tuple(octave.shape) for octave in pyramid.octaves]
@@ -49,22 +49,29 @@ def gaussian_pyramid(
     check_images(images, mask)
     single = images.ndim < 4
     images = images[(None,) * (4 - images.ndim)]
-    needed = images[:, 0].numel() * bytes_per_pixel(layers)
+    needed = images[:, 0].numel() * bytes_per_pixel(layers, mask)
     check_fits(f"the pyramid of {tuple(images.shape)} images", needed, images.device, "pass fewer or smaller images")
     chunk = Chunk(images, mask[None] if single and mask is not None else mask, None, None, range(len(images)))
-    octaves = gaussian_octaves(chunk, layers, sigma)
-    return Pyramid(tuple(octave.levels[0] if single else octave.levels for octave in octaves), sigma, layers)
+    octaves = gaussian_space(chunk, layers, sigma).octaves
+    return Pyramid(tuple(levels[0] if single else levels for levels in octaves), sigma, layers)
 
 
 @full_precision
 def dog_pyramid(pyramid: Pyramid) -> Pyramid:
     """Subtract each level of a Gaussian pyramid from the next. A difference has the scale of its finer level.
 
+    Differences under 2^-17 of the level are taken for float32's rounding, and become zero.
+
     >>> dog_pyramid(gaussian_pyramid(torch.zeros(24, 32))).octaves[0].shape
     torch.Size([5, 48, 64])
     """
-    octaves_of(pyramid, differences=False)
-    return pyramid._replace(octaves=tuple(octave.diff(dim=-3) for octave in pyramid.octaves))
+    octaves = _checked_octaves(pyramid, differences=False)
+    finer = [levels[..., :-1, :, :] for levels in octaves]
+    _, differences = flat_parts([levels.shape for levels in finer], torch.float32, octaves[0].device)
+    for levels, below, difference in zip(octaves, finer, differences, strict=True):
+        torch.sub(levels[..., 1:, :, :], below, out=difference)
+        difference.mul_(below.abs().mul_(ROUNDING).le_(difference.abs()))
+    return pyramid._replace(octaves=tuple(differences))
 
 
 def check_scales(octave_layers: int, sigma: float) -> tuple[int, float]:
@@ -79,66 +86,62 @@ def check_images(images: Tensors, mask: Tensors | None) -> Batch:
     return batch
 
 
-def bytes_per_pixel(layers: int) -> int:
-    """The whole Gaussian pyramid, and the first octave's differences or the blur's temporaries."""
-    return 22 * (layers + 3) + 16 * max(layers + 2, 8)
+def bytes_per_pixel(layers: int, mask: Tensors | None) -> int:
+    """The whole Gaussian pyramid, that of the mask, and the marks of extrema or the blur's temporaries."""
+    return 22 * (layers + 3) * (1 if mask is None else 2) + 12 * max(layers, 4)
 
 
-def octaves_of(pyramid: Pyramid, *, differences: bool) -> list[Octave]:
-    """Check a caller's pyramid, and return its octaves with a batch axis."""
+def space_of(pyramid: Pyramid, *, differences: bool) -> ScaleSpace:
+    """Check a caller's pyramid, and return it with a batch axis."""
+    octaves = [levels[None] if levels.ndim == 3 else levels for levels in _checked_octaves(pyramid, differences)]
+    return ScaleSpace(*flattened(octaves), None, pyramid.sigma, pyramid.octave_layers)
+
+
+def _checked_octaves(pyramid: Pyramid, differences: bool) -> list[Tensor]:
     name, maker = ("dog", "sift.dog_pyramid") if differences else ("pyramid", "sift.gaussian_pyramid")
     if not isinstance(pyramid, Pyramid):
         raise TypeError(f"{name} must be the Pyramid that {maker} returns, got {type(pyramid).__name__}")
     count, expected = pyramid.octaves[0].shape[-3], pyramid.octave_layers + 3 - differences
     if count != expected:
         raise ValueError(f"{name} must have {expected} levels in an octave, as {maker} gives, got {count}")
-    octaves = []
-    for index, levels in enumerate(pyramid.octaves):
-        levels = (levels[None] if levels.ndim == 3 else levels).detach().float().contiguous()
-        octaves.append(Octave(levels, _sizes(levels, None), 2.0 ** (index - 1), pyramid.sigma, pyramid.octave_layers))
-    return octaves
+    return [levels.detach().float() for levels in pyramid.octaves]
 
 
-def gaussian_octaves(chunk: Chunk, layers: int, sigma: float, count: int | None = None) -> list[Octave]:
+def gaussian_space(chunk: Chunk, layers: int, sigma: float, count: int | None = None) -> ScaleSpace:
     """Return `count` octaves of a chunk: by default all that are large enough to hold a keypoint, and one more.
 
     Refinement can carry a keypoint's scale into that one, which must be there whatever else shares the chunk.
     """
     if count is None:
         count = (2 * min(chunk.size) // (2 * BORDER + 1)).bit_length() + 1
-    planes = _levels(gray(chunk), chunk.extent, layers, sigma)
-    mask = _own_mask(chunk)
-    covers = None if mask is None else _levels(mask[:, None].float(), chunk.extent, layers, sigma)
-
-    octaves = []
-    for index in range(count):
-        for layer in range(layers + 3):
-            plane, extent = next(planes)
-            if layer == 0:
-                levels = plane.new_empty(len(plane), layers + 3, *plane.shape[1:])
-            levels[:, layer] = plane
-            if covers is not None:
-                plane, _ = next(covers)
-                levels[:, layer].div_(plane).masked_fill_(plane < LEAST_COVER, torch.nan)
-        octaves.append(Octave(levels, _sizes(levels, extent), 2.0 ** (index - 1), sigma, layers))
-    return octaves
+    space = _blurred(gray(chunk), chunk.extent, layers, sigma, count)
+    if (mask := _own_mask(chunk)) is not None:
+        # Blurring what is hidden leaves a cover of exactly 1 where nothing is.
+        cover = _blurred((~mask[:, None]).float(), chunk.extent, layers, sigma, count).values.neg_().add_(1)
+        space.values.div_(torch.threshold_(cover, LEAST_COVER, torch.nan))
+    return space
 
 
-def _levels(plane: Tensor, extent: Tensor | None, layers: int, sigma: float) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """Yield the (B, h, w) levels of (B, 1, H, W) pixels, octave after octave, each with its items' own sizes."""
-    plane, extent = double(plane, extent), None if extent is None else 2 * extent
-    added = math.sqrt(max(sigma**2 - (2 * CAMERA_SIGMA) ** 2, 0.01))
-    plane = gaussian_blur(plane, (added, added), extent=extent)
-    while True:
-        yield plane[:, 0], extent
-        for layer in range(1, layers + 3):
-            added = sigma * math.sqrt(4 ** (layer / layers) - 4 ** ((layer - 1) / layers))
-            plane = gaussian_blur(plane, (added, added), extent=extent)
-            if layer == layers:  # twice the first level's σ
-                height, width = plane.shape[2:]
-                halved = plane[..., : max(height - 1, 1) : 2, : max(width - 1, 1) : 2].contiguous()
-            yield plane[:, 0], extent
-        plane, extent = halved, None if extent is None else (extent // 2).clamp_(min=1)
+def _blurred(pixels: Tensor, extent: Tensor | None, layers: int, sigma: float, count: int) -> ScaleSpace:
+    """Return `count` octaves of (B, 1, H, W) pixels."""
+    sizes = [[max(2 * size >> octave, 1) for size in pixels.shape[2:]] for octave in range(count)]
+    values, octaves = flat_parts([(len(pixels), layers + 3, *size) for size in sizes], torch.float32, pixels.device)
+    extents = None
+    if extent is not None:
+        extents = (2 * extent >> torch.arange(count, device=extent.device)[:, None, None]).clamp_(min=1)
+
+    variances = [sigma**2 * 4 ** (layer / layers) for layer in range(layers + 3)]
+    first_taps = gaussian_taps(math.sqrt(max(variances[0] - (2 * CAMERA_SIGMA) ** 2, 0.01)))
+    next_taps = [gaussian_taps(math.sqrt(coarser - finer)) for finer, coarser in pairwise(variances)]
+    for octave, (levels, (height, width)) in enumerate(zip(octaves, sizes, strict=True)):
+        own = None if extents is None else extents[octave]
+        if octave == 0:
+            blur_level(double(pixels, extent)[:, 0].contiguous(), first_taps, own, levels[:, 0])
+        else:  # from the level that has twice the first one's σ
+            levels[:, 0] = octaves[octave - 1][:, layers, : 2 * height : 2, : 2 * width : 2]
+        for layer, taps in enumerate(next_taps):
+            blur_level(levels[:, layer], taps, own, levels[:, layer + 1])
+    return ScaleSpace(values, octaves, extents, sigma, layers)
 
 
 def _own_mask(chunk: Chunk) -> Tensor | None:
@@ -147,9 +150,3 @@ def _own_mask(chunk: Chunk) -> Tensor | None:
         return None
     pixels = chunk.mask.numel() if chunk.extent is None else chunk.extent.prod(1).sum()
     return chunk.mask if chunk.mask.count_nonzero() < pixels else None
-
-
-def _sizes(levels: Tensor, extent: Tensor | None) -> Tensor:
-    if extent is not None:
-        return extent.flip(1)
-    return table((levels.shape[3], levels.shape[2]), torch.int64, levels.device).expand(len(levels), 2)

@@ -1,6 +1,6 @@
 """The keypoints of a whole batch as one flat list, and the ways to and from padded `Keypoints`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import check_same_device, check_tensor
+from gpuseg._core.inputs import check_same_device
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._sets import join_records, take
+from gpuseg.sift._sets import check_keypoints, join_records, take
 
 
 class Rows(NamedTuple):
@@ -33,13 +33,6 @@ class Rows(NamedTuple):
 def upright_rows(item: Tensor, xy: Tensor, scale: Tensor, response: Tensor) -> Rows:
     """Return keypoints that have no angle or descriptor yet."""
     return Rows(xy, scale, torch.zeros_like(scale), response, xy.new_zeros(len(xy), 0), item)
-
-
-def join(parts: Sequence[Rows], device: torch.device) -> Rows:
-    if not parts:
-        none = torch.zeros(0, dtype=torch.float32, device=device)
-        return upright_rows(none.long(), none.view(0, 2), none, none)
-    return Rows(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _ranks(item: Tensor) -> Tensor:
@@ -69,19 +62,13 @@ def pack(rows: Rows, batch: int, length: int | None = None, *, single: bool = Fa
 
 def unpack(keypoints: Keypoints, levels: Tensor) -> Rows:
     """Check a caller's keypoints against an octave of their pyramid, and return the valid ones, undescribed."""
-    if not isinstance(keypoints, Keypoints):
-        raise TypeError(f"keypoints must be sift.Keypoints, got {type(keypoints).__name__}; see sift.keypoints_at")
-    shape = (*levels.shape[:-3], *check_tensor("keypoints.valid", keypoints.valid).shape[-1:])
-    fields = []
-    for name in ("xy", "scale", "angle", "response", "valid"):
-        field = check_tensor(f"keypoints.{name}", getattr(keypoints, name))
-        expected = (*shape, 2) if name == "xy" else shape
-        if field.shape != expected:
-            raise ValueError(f"keypoints.{name} must be {expected} to match the pyramid, got {tuple(field.shape)}")
-        check_same_device(f"keypoints.{name}", field, "the pyramid", levels)
-        fields.append(field.detach()[None] if levels.ndim == 3 else field.detach())
-    item, slot = fields.pop().nonzero(as_tuple=True)
-    xy, scale, angle, response = (field[item, slot].float() for field in fields)
+    batch = check_keypoints("keypoints", keypoints)
+    if (shape := keypoints.valid.shape)[:-1] != levels.shape[:-3]:
+        expected = "(K,)" if levels.ndim == 3 else f"({len(levels)}, K)"
+        raise ValueError(f"keypoints.valid must be {expected} to match the pyramid, got {tuple(shape)}")
+    check_same_device("keypoints", batch.valid, "the pyramid", levels)
+    item, slot = batch.valid.nonzero(as_tuple=True)
+    xy, scale, angle, response = (field[item, slot].float() for field in batch[:4])
     if not (xy.isfinite().all(1) & angle.isfinite() & scale.isfinite() & (scale > 0)).all():
         raise ValueError("keypoints must have a finite xy and angle and a finite scale above 0, or be marked not valid")
     return upright_rows(item, xy, scale, response)._replace(angle=angle)

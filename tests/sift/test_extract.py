@@ -133,6 +133,26 @@ def test_a_mask_is_no_feature():
     assert len(sift.extract(texture(80, 99), mask=torch.zeros_like(spots)).xy) == 0
 
 
+@pytest.mark.parametrize("level", [0.7, 60000.0, -3e7, 1e12])
+def test_rounding_is_no_feature_at_any_brightness(level, device):
+    flat, spots = torch.full((80, 99), level, device=device), texture(80, 99).to(device) > 0.45
+    ramp = flat * (1 + torch.arange(99, device=device) * 1e-7)
+    for image, mask in [(flat, spots), (ramp, None)]:
+        assert len(sift.extract(image, mask=mask, contrast_threshold=0).xy) == 0
+        dog = sift.dog_pyramid(sift.gaussian_pyramid(image, mask=mask))
+        assert len(sift.find_extrema(dog, contrast_threshold=0).xy) == 0
+    grid = sift.dense(flat, mask=spots)
+    assert len(grid.xy) > 50
+    assert not grid.descriptors.any()
+    assert len(sift.orient(sift.gaussian_pyramid(flat, mask=spots), grid).xy) == 0
+
+
+def test_a_faint_blob_is_found_far_above_white(device):
+    blob = gaussian_blobs(torch.tensor([[30.0, 33.0]]), torch.tensor([3.0]))[0].to(device)
+    found = sift.extract(60000 + 30 * blob, max_keypoints=1)
+    assert found.xy[0].tolist() == pytest.approx([30, 33], abs=0.1)
+
+
 @pytest.mark.parametrize(("degrees", "zoom", "share"), [(90, 1, 0.95), (33, 1, 0.6), (0, 2, 0.6), (200, 1.4, 0.6)])
 def test_keypoints_follow_rotation_and_scaling(degrees, zoom, share):
     image, angle = texture(193, 193), math.radians(degrees)

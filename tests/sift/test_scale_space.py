@@ -6,8 +6,10 @@ import pytest
 import torch
 from torch.nn.functional import max_pool3d
 
+import gpuseg
 from gpuseg import sift
-from gpuseg.ops.pyramid import double, pool_3x3x3
+from gpuseg.ops.blur import gaussian_blur, gaussian_taps
+from gpuseg.ops.pyramid import blur_level, double, pool_3x3x3
 from tests.samples import seeded
 
 
@@ -23,6 +25,26 @@ def quadratic(x, y, layer, height=0.1, bend_x=0.004, bend_y=0.004):
 def test_doubling_by_hand():
     doubled = double(torch.tensor([[[[0.0, 4], [8, 4]]]]))
     assert doubled[0, 0].tolist() == [[0, 2, 4, 4], [4, 4, 4, 4], [8, 6, 4, 4], [8, 6, 4, 4]]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 50), (33, 16), (70, 47)])
+@pytest.mark.parametrize("chunk_bytes", [1, 2**30])
+def test_the_blur_equals_shifted_sums(size, chunk_bytes, device):
+    planes = torch.rand(2, *size, generator=seeded(0)).to(device)
+    for extent in (None, torch.tensor([size, size], device=device)):
+        with gpuseg.options(chunk_bytes=chunk_bytes):
+            blurred = blur_level(planes, gaussian_taps(2.3), extent, torch.empty_like(planes))
+        torch.testing.assert_close(blurred, gaussian_blur(planes[:, None], (2.3, 2.3))[:, 0], rtol=1e-6, atol=0)
+
+
+def test_a_pyramid_may_be_cut_or_copied(device):
+    pyramid = sift.gaussian_pyramid(torch.rand(3, 1, 30, 41, generator=seeded(0)).to(device))
+    keypoints = sift.keypoints_at(torch.tensor([[9, 8], [20, 15]], device=device), torch.tensor([1, 4], device=device))
+    cut = [levels[1] for levels in pyramid.octaves]
+    copied = [levels.double().mT.contiguous().mT for levels in cut]
+    a, b = (sift.describe(pyramid._replace(octaves=tuple(octaves)), keypoints) for octaves in (cut, copied))
+    assert a.descriptors.any(1).all()
+    assert a.descriptors.equal(b.descriptors)
 
 
 def test_every_level_keeps_a_point_in_place_and_has_its_stated_blur(device):
@@ -42,7 +64,8 @@ def test_differences_are_coarser_minus_finer():
     pyramid = sift.gaussian_pyramid(torch.rand(2, 1, 30, 41, generator=seeded(0)), octave_layers=2)
     for levels, differences in zip(pyramid.octaves, sift.dog_pyramid(pyramid).octaves, strict=True):
         assert levels.shape[1] == 5
-        assert differences.equal(levels[:, 1:] - levels[:, :-1])
+        expected = levels[:, 1:] - levels[:, :-1]
+        assert differences.equal(torch.where(expected.abs() < levels[:, :-1] / 2**17, 0, expected))
 
 
 def test_a_masked_pyramid_is_normalised_and_unknown_far_outside():
