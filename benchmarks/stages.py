@@ -27,5 +27,6 @@ NAMES = [
     "motion",
     "min_cut",
     "grabcut",
+    "jobs",
 ]
 STAGES = {name: import_module(f"benchmarks.{name}") for name in NAMES}
