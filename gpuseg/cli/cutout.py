@@ -168,7 +168,7 @@ def _grey_values(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
 def _strokes(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
     """Return the marks of green and red strokes, if the rest of the layer is blank but for their soft edges."""
     from gpuseg._core.inputs import WHITE
-    from gpuseg.segment._grabcut_scene import dilated
+    from gpuseg.ops.masks import dilated
 
     if len(colors) != 3:
         return None

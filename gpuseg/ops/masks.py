@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 
-def _small_window_sums(maps: Tensor, radius: int) -> Tensor:
-    """Sum each window in the maps' own dtype. The frame cuts windows short."""
-    for axis in (-2, -1):
+def _small_window_sums(maps: Tensor, radius: int, axes: int = 2) -> Tensor:
+    """Sum each window over the last `axes` axes, in the maps' own dtype. The frame cuts windows short."""
+    for axis in range(-axes, 0):
         source, maps, length = maps, maps.clone(), maps.shape[axis]
         for shift in range(1, min(radius, length - 1) + 1):
             maps.narrow(axis, shift, length - shift).add_(source.narrow(axis, 0, length - shift))
@@ -40,6 +40,11 @@ def majority(masks: Tensor, radius: int) -> Tensor:
     counts = masks.view(torch.uint8) if (2 * radius + 1) ** 2 < 256 else masks.int()
     half = _half_windows(masks.shape[-2:], radius, counts.dtype, masks.device)
     return _small_window_sums(counts, radius).gt_(half).to(torch.uint8).view(torch.bool)
+
+
+def dilated(masks: Tensor, radius: int) -> Tensor:
+    """Grow (B, *size) bool masks by a square, or in a volume by a cube."""
+    return _small_window_sums(masks, radius, masks.ndim - 1)  # a sum of bools is their "or"
 
 
 def _over_whole_windows(masks: Tensor, side: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

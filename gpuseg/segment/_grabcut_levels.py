@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.memory import chunk_bytes
+from gpuseg.ops.masks import dilated
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment._grabcut_energy import (
     CONNECTIVITY,
@@ -17,7 +18,7 @@ from gpuseg.segment._grabcut_energy import (
     mean_colors,
     mean_where,
 )
-from gpuseg.segment._grabcut_scene import Scene, any_of, dilated, enlarged, halve, windows
+from gpuseg.segment._grabcut_scene import Scene, any_of, enlarged, halve, windows
 from gpuseg.segment._grabcut_start import first_guess
 
 STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter

@@ -44,16 +44,6 @@ def enlarged(maps: Tensor, size: tuple[int, ...], factor: int = 2) -> Tensor:
     return maps
 
 
-def dilated(masks: Tensor, radius: int) -> Tensor:
-    """Grow (B, *size) masks by a square."""
-    for axis, length in enumerate(masks.shape[1:], start=1):
-        before, masks = masks, masks.clone()
-        for step in range(1, min(radius + 1, length)):
-            masks.narrow(axis, step, length - step).logical_or_(before.narrow(axis, 0, length - step))
-            masks.narrow(axis, 0, length - step).logical_or_(before.narrow(axis, step, length - step))
-    return masks
-
-
 def any_of(masks: Tensor) -> Tensor:
     """Return whether each of (B, *size) masks holds a pixel, with axes kept."""
     return masks.any(tuple(range(1, masks.ndim)), keepdim=True)

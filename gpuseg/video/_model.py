@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from gpuseg._core.inputs import LARGEST_VALUE, scaled_pixels
+from gpuseg._core.inputs import check_finite, scaled_pixels
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
@@ -82,7 +82,7 @@ class BackgroundModel(nn.Module):
         clips = clips.detach()
         streams, length, _, height, width = clips.shape
         self._check_continues(clips)
-        _check_finite(clips)
+        check_finite("frames", clips, can_mask=False)
         masks = torch.empty(streams, length, height, width, dtype=torch.bool, device=clips.device)
         if masks.numel():
             if self.learning_rate or not self.frames_seen:
@@ -211,17 +211,6 @@ def check_thresholds(low: float, high: float) -> tuple[float, float]:
 def _describe(shape: tuple[int, ...]) -> str:
     channels, streams, height, width = shape
     return f"{streams} stream(s) of {width}x{height} pixels with {channels} channel(s)"
-
-
-def _check_finite(clips: Tensor) -> None:
-    if clips.is_floating_point() and clips.numel():
-        largest = torch.maximum(-clips.amin(), clips.amax()).item()
-        if not largest <= LARGEST_VALUE:
-            found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
-            raise ValueError(
-                f"frames must be finite and within ±{LARGEST_VALUE:g}, got {found}; "
-                "replace those pixels (torch.nan_to_num)"
-            )
 
 
 def _in_levels(frame: Tensor) -> Tensor:
