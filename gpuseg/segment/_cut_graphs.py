@@ -82,7 +82,17 @@ def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple
     edges = touching.addcmul_(nearby, _falloff_((unlike / COLOR_SCALE).square_()).add_(FLOOR), value=DISTANT)
 
     itself = torch.arange(areas.shape[1], device=areas.device).expand_as(areas)
-    return embed_(Graph(edges, areas > 0, itself), count)[1:]
+    values, rows, shares = embed_(Graph(edges, areas > 0, itself), count)
+    return rows * _commute_scales(values)[:, None], shares
+
+
+def _commute_scales(eigenvalues: Tensor) -> Tensor:
+    """Return (B, K) factors in proportion to 1 / √λ, so that cheap cuts count for more (Qiu and Hancock, 2007).
+
+    The first column is constant, or marks a component, and takes the factor of the second, which is 1.
+    """
+    values = eigenvalues.clamp(FLOOR, 2)
+    return (values[:, :2].amax(1, keepdim=True) / values).clamp_(max=1).sqrt_()
 
 
 def patch_embedding(features: Maps, chunk: Chunk, superpixels: Superpixels, count: int) -> tuple[Tensor, Tensor]:

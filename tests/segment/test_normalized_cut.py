@@ -7,7 +7,7 @@ from gpuseg import metrics
 from gpuseg._core.labels import renumber
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import normalized_cut
-from gpuseg.segment._cut_graphs import Superpixels
+from gpuseg.segment._cut_graphs import Superpixels, _commute_scales
 from tests.samples import masks, scenes, seeded
 
 
@@ -122,3 +122,9 @@ def test_the_feature_maps_of_a_list_may_differ_in_dtype():
     together = normalized_cut(images, 3, features=features, n_superpixels=20)
     for labels, image, own in zip(together, images, features, strict=True):
         assert labels.equal(normalized_cut(image, 3, features=own, n_superpixels=20))
+
+
+def test_eigenvectors_count_in_proportion_to_one_over_the_root_of_their_eigenvalue(device):
+    values = torch.tensor([[0, 0.01, 0.04, 1], [0, 0, 0, 0.01], [0, torch.inf, torch.inf, torch.inf]], device=device)
+    expected = torch.tensor([[1, 1, 0.5, 0.1], [1, 1, 1, 0.01], [1, 1, 1, 1]], device=device)
+    torch.testing.assert_close(_commute_scales(values), expected)
