@@ -24,10 +24,13 @@ def improve(
     converged = frame.shares.amax(1) == 0
     n_iter = torch.zeros_like(converged, dtype=torch.int64)
     previous = torch.full_like(converged, -torch.inf, dtype=torch.float64)
+    features = None
     for rounds in range(1, max_iter + 1):
         model, likelihood = form(gaussians), torch.zeros_like(previous)
         for span, columns in frame:
-            features, shares = model.features(columns), frame.shares[:, None, span]
+            if features is None or len(frame.spans) > 1:  # those of a lone block serve every iteration
+                features = model.features(columns)
+            shares = frame.shares[:, None, span]
             joint = model.log_joint(features)
             totals, log_density = exponentiate_(joint)
             likelihood += log_density.mul_(shares).sum((1, 2))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.points import Points
+from gpuseg.ops.centers import weighted_terms
 from gpuseg.ops.nearest import WIDE, as_columns, block_bytes, pick, spans, unit
 
 KEPT_BYTES = 3 * 2**28  # blocks are kept between passes up to this size, and beyond it made again on each
@@ -32,11 +33,17 @@ class Frame:
         mean = sum(_weighted_sum(self._prepared(self.values[:, span]), weights[:, span]) for span in self.spans)
         self.origin = torch.as_tensor(mean).to(self.values.dtype).double()  # (B, 1, D)
         self.shares = weights.to(dtype)  # (B, N), summing to 1 or, with no point, to 0
-        size = self.values.numel() + weights.numel()
-        self._kept = list(self._make_blocks()) if size * dtype.itemsize <= KEPT_BYTES else None
+        self._size = self.values.numel() + weights.numel()
+        self._kept = list(self._make_blocks()) if self._size * dtype.itemsize <= KEPT_BYTES else None
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         return self._make_blocks() if self._kept is None else iter(self._kept)
+
+    @cached_property
+    def terms(self) -> list[Tensor] | None:
+        """The blocks' `weighted_terms`, if there is room to keep them."""
+        has_room = self._size * (self.dtype.itemsize + 8) <= KEPT_BYTES
+        return [weighted_terms(columns, self.shares[:, span]) for span, columns in self] if has_room else None
 
     @cached_property
     def norms(self) -> Tensor:

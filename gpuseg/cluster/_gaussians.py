@@ -4,10 +4,13 @@ There are two ways to compute them, with one interface, and neither builds an N 
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from gpuseg.ops.constants import table
 
 VARIANCE_FLOOR = 1e-6
 RELATIVE_FLOOR = 1e-13  # of a second moment, whose rounding would swamp the floor above once it passes 1e7
@@ -48,6 +51,22 @@ class Moments(NamedTuple):
     second: Tensor  # (B, K, D, D) of x xᵀ, or (B, K, D) of x²
 
 
+@cache
+def _packing(width: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Describe the upper triangle of a symmetric matrix P.
+
+    Return its places in the flattened P, their factors in -xᵀ P x / 2, and the place in it of each entry of P.
+    """
+    pairs = [(row, column) for row in range(width) for column in range(row, width)]
+    places = {pair: place for place, pair in enumerate(pairs)}
+    mirrored = (places[min(row, column), max(row, column)] for row in range(width) for column in range(width))
+    return (
+        table(tuple(row * width + column for row, column in pairs), torch.int64, device),
+        table(tuple(-0.5 if row == column else -1.0 for row, column in pairs), torch.float64, device),
+        table(tuple(mirrored), torch.int64, device),
+    )
+
+
 class Expanded:
     """A log-density is linear in (x, 1, products of x), so all components take one matrix product each way."""
 
@@ -55,15 +74,15 @@ class Expanded:
         self.means, self.full = gaussians.means, gaussians.full
         inverse, peak = gaussians.whitening()
         if self.full:
-            width = self.means.shape[2]
-            self.row, self.column = torch.triu_indices(width, width, device=peak.device)
+            upper, factors, self.mirrored = _packing(self.means.shape[2], peak.device)
             precision = inverse.mT @ inverse
-            linear = (precision @ self.means[..., None])[..., 0]
-            quadratic = (precision - precision.diagonal(0, 2, 3).diag_embed() / 2)[..., self.row, self.column]
+            linear = (precision * self.means[:, :, None]).sum(3)
+            quadratic = precision.flatten(2).index_select(2, upper).mul_(factors)
         else:
-            linear, quadratic = inverse.square() * self.means, inverse.square() / 2
-        constant = peak - (linear * self.means).sum(2) / 2
-        self.coefficients = torch.cat([linear, constant[..., None], -quadratic], 2)
+            precision = inverse.square()
+            linear, quadratic = precision * self.means, precision * -0.5
+        constant = peak.sub_((linear * self.means).sum(2), alpha=0.5)
+        self.coefficients = torch.cat([linear, constant[..., None], quadratic], 2)
         self.sums = torch.zeros_like(self.coefficients)
 
     def features(self, columns: Tensor) -> Tensor:
@@ -81,19 +100,17 @@ class Expanded:
 
     def log_joint(self, features: Tensor) -> Tensor:
         """Return the (B, K, n) log of each component's weight times its density."""
-        return self.coefficients @ features
+        return torch.bmm(self.coefficients, features)
 
     def add(self, features: Tensor, shares: Tensor) -> None:
         """Count the points towards the moments, by their (B, K, n) shares."""
-        self.sums += shares @ features.mT
+        self.sums.baddbmm_(shares, features.mT)
 
     def moments(self) -> Moments:
         width = self.means.shape[2]
         second = products = self.sums[..., width + 1 :]
         if self.full:
-            second = products.new_empty(*self.means.shape, width)
-            second[..., self.row, self.column] = products
-            second[..., self.column, self.row] = products
+            second = products.index_select(2, self.mirrored).view(*self.means.shape, width)
         return Moments(torch.zeros_like(self.means), self.sums[..., width], self.sums[..., :width], second)
 
 

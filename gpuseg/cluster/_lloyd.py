@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from gpuseg.cluster._frame import Frame
-from gpuseg.ops.centers import Progress, label_and_sum, move_centers, sum_columns
-from gpuseg.ops.nearest import centers_of, is_cache_bound, nearest_columns, score_rows, shortfall, spans
+from gpuseg.ops.centers import Progress, label_and_sum, move_centers, sum_columns, sum_terms, weighted_terms
+from gpuseg.ops.nearest import WIDE, centers_of, is_cache_bound, nearest_columns, score_rows, spans
 
-FEWEST_TO_AMEND = 2**16  # values in an item; with fewer, finding the points that moved costs more than it saves
 LIGHTEST_AMENDED = 1e-7  # a share of the weight; the sums of a lighter cluster might be little but rounding
 
 
@@ -25,13 +24,9 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     state = Progress(centers, score_rows(centers).to(frame.dtype), n_iter, no_points, ~no_points, no_points)
     origin = frame.origin if frame.cosine else None
     labels = torch.empty_like(frame.shares, dtype=torch.int64)
-    amending = is_cache_bound(centers.device) and frame.values.shape[1:].numel() >= FEWEST_TO_AMEND
     sums, rounds, refilling, going_on = None, 0, False, max_iter > 0
     while going_on:
-        if amending and sums is not None:
-            sums = _relabel_few_(frame, state.rows, labels, sums)
-        else:
-            sums = _relabel_(frame, state.rows, labels)
+        sums = _relabel_(frame, state.rows, labels, sums)
         refilled = None
         if refilling:
             refilled = _refill_(frame, state.centers, labels, sums[..., -1] == 0)
@@ -43,26 +38,38 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     return state.centers, state.n_iter, state.converged
 
 
-def _relabel_(frame: Frame, rows: Tensor, labels: Tensor) -> Tensor:
-    """Write each point's nearest centre to the (B, N) labels, and return their `_sums`."""
-    parts = (label_and_sum(rows, columns, frame.shares[:, span], labels[:, span])[1] for span, columns in frame)
+def _relabel_(frame: Frame, rows: Tensor, labels: Tensor, earlier_sums: Tensor | None) -> Tensor:
+    """Write each point's nearest centre over the (B, N) labels, and return their `_sums`.
+
+    Weighting every point anew would take the CPU longer than labelling it. So it keeps narrow points weighted,
+    and of wide ones it visits only those that change cluster.
+    """
+    count, width = rows.shape[1], rows.shape[2] - 1
+    if is_cache_bound(rows.device) and width >= WIDE and earlier_sums is not None:
+        before = labels.clone()
+        for span, columns in frame:
+            nearest_columns(rows, columns, labels[:, span])
+        return _amend_(earlier_sums, frame, before, labels)
+    if is_cache_bound(rows.device) and width < WIDE and frame.terms:
+        parts = (
+            sum_terms(terms, nearest_columns(rows, columns, labels[:, span]), count)
+            for (span, columns), terms in zip(frame, frame.terms, strict=True)
+        )
+    else:
+        parts = (label_and_sum(rows, columns, frame.shares[:, span], labels[:, span])[1] for span, columns in frame)
     return reduce(Tensor.add_, parts)
 
 
-def _relabel_few_(frame: Frame, rows: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
-    """Do the same from the last labels and their sums, by moving only the points that now have a nearer centre."""
-    count, shortfalls = rows.shape[1], torch.empty_like(frame.shares)
-    for span, columns in frame:
-        shortfall(rows, columns, labels[:, span], shortfalls[:, span])
-    moved = shortfalls.bool().any(0).nonzero()[:, 0]
-    for span in spans(moved.expand(len(rows), -1)[..., None], 4 * count + 16 * rows.shape[2]):
+def _amend_(sums: Tensor, frame: Frame, before: Tensor, after: Tensor) -> Tensor:
+    """Turn the sums of the (B, N) labels `before` into those of the labels `after`."""
+    batch, count, width = sums.shape
+    changed = before != after
+    moved = changed.any(0).nonzero()[:, 0]
+    for span in spans(moved.expand(batch, -1)[..., None], 12 * width):
         index = moved[span]
-        columns, before = frame.columns_at(index), labels.index_select(1, index)
-        after = nearest_columns(rows, columns, torch.empty_like(before))
-        shares = frame.shares.index_select(1, index).mul_(after != before)
-        sums += sum_columns(columns, shares, after, count) - sum_columns(columns, shares, before, count)
-        labels.index_copy_(1, index, after)
-    return sums if (sums[..., -1] > LIGHTEST_AMENDED).all() else _sums(frame, labels, count)
+        terms = weighted_terms(frame.columns_at(index), frame.shares[:, index] * changed[:, index])
+        sums.add_(sum_terms(terms, after[:, index], count)).sub_(sum_terms(terms, before[:, index], count))
+    return sums if (sums[..., -1] > LIGHTEST_AMENDED).all() else _sums(frame, after, count)
 
 
 def _sums(frame: Frame, labels: Tensor, count: int) -> Tensor:

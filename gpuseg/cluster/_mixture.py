@@ -16,7 +16,7 @@ from gpuseg.cluster import _em
 from gpuseg.cluster._frame import Frame, at_least_one, in_groups
 from gpuseg.cluster._gaussians import VARIANCE_FLOOR, Gaussians, bytes_per_point, choose_form, exponentiate_
 from gpuseg.cluster._kmeans import MAX_CLUSTERS, STARTS, Settings, check_start, fit_kmeans
-from gpuseg.ops.nearest import as_columns, first_minimum_, spans
+from gpuseg.ops.nearest import as_columns, first_maximum, spans
 
 Covariance = Literal["full", "diag", "diagonal", "spherical"]
 
@@ -66,7 +66,7 @@ class Mixture(NamedTuple):
         given = check_points(points, valid=valid)
         labels = torch.empty_like(given.valid, dtype=torch.int64)
         for span, joint in _log_joints(given.values, _gaussians_for(given, self)):
-            first_minimum_(joint.neg_(), out=labels[:, span])
+            first_maximum(joint, out=labels[:, span])
         return given.as_given(labels.masked_fill_(~given.valid, -1))
 
 
@@ -156,7 +156,7 @@ def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tenso
     labels = torch.empty_like(points.valid, dtype=torch.int64)
     total = torch.zeros_like(n_iter, dtype=torch.float64)
     for span, joint in _log_joints(points.values, Gaussians(weights.double(), means.double(), scales.double())):
-        first_minimum_(-joint, out=labels[:, span])
+        first_maximum(joint, out=labels[:, span])
         total += exponentiate_(joint)[1][:, 0].mul_(points.weights[:, span]).sum(1)
     labels.masked_fill_(~points.valid, -1)
 

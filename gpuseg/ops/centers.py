@@ -27,8 +27,16 @@ def sum_columns(columns: Tensor, weights: Tensor, labels: Tensor, count: int) ->
 
     They are float64, in which long sums hardly depend on their order.
     """
-    batch, width, _ = columns.shape
-    terms = columns.to(torch.float64, copy=True).mul_(weights.double()[:, None])
+    return sum_terms(weighted_terms(columns, weights), labels, count)
+
+
+def weighted_terms(columns: Tensor, weights: Tensor) -> Tensor:
+    return columns.to(torch.float64, copy=True).mul_(weights.double()[:, None])
+
+
+def sum_terms(terms: Tensor, labels: Tensor, count: int) -> Tensor:
+    """Return the (B, count, F) sums of (B, F, n) terms by their (B, n) labels."""
+    batch, width, _ = terms.shape
     if width > WIDE:
         return sum_by_group(terms.mT, labels, count)
     if terms.is_cuda:

@@ -31,7 +31,8 @@ def sum_columns(columns: Tensor, weights: Tensor, labels: Tensor, count: int) ->
 
 def label_and_sum(rows: Tensor, columns: Tensor, weights: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     _, count, width = rows.shape
-    if width <= WIDE and count * triton.next_power_of_2(width) <= SUMS_PER_THREAD:
+    fits_registers = rows.dtype == torch.float32 and count * triton.next_power_of_2(width) <= SUMS_PER_THREAD
+    if width <= WIDE and fits_registers:
         return labels, _dense_sums(rows.contiguous(), columns, weights, labels, count)
     return labels, sum_columns(columns, weights, nearest_columns(rows, columns, labels), count)
 
@@ -58,11 +59,11 @@ def _dense_sums(rows: Tensor | None, columns: Tensor, weights: Tensor, labels: T
 
 @kernel
 def _sum_segment(
-    rows,
-    columns,
-    weights,
-    labels,
-    parts,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    weights: tl.tensor,
+    labels: tl.tensor,
+    parts: tl.tensor,
     length: tl.int64,
     count: tl.int64,
     segment: tl.int64,
@@ -72,7 +73,7 @@ def _sum_segment(
     FEATURES: tl.constexpr,
     CLUSTERS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """Sum one segment of points for one tile of clusters. With `rows`, the tile holds all, and labels are made here.
 
     Every thread keeps all the tile's sums for its own points, so threads meet only at the end.
@@ -116,7 +117,7 @@ def _sorted_sums(columns: Tensor, weights: Tensor, labels: Tensor, count: int) -
         _sum_members[(batch * count * splits * triton.cdiv(width, features),)](
             *(columns.mT.contiguous(), weights, order, starts, parts),
             *(length, count, splits, width, weights.stride(0)),
-            MEMBERS=max(1, 1024 // features),
+            MEMBERS=2 * launch.BLOCK_SIZE // features,
             FEATURES=features,
             enable_fp_fusion=True,
         )
@@ -125,11 +126,11 @@ def _sorted_sums(columns: Tensor, weights: Tensor, labels: Tensor, count: int) -
 
 @kernel
 def _sum_members(
-    points,
-    weights,
-    order,
-    starts,
-    parts,
+    points: tl.tensor,
+    weights: tl.tensor,
+    order: tl.tensor,
+    starts: tl.tensor,
+    parts: tl.tensor,
     length: tl.int64,
     count: tl.int64,
     splits: tl.int64,
@@ -137,7 +138,7 @@ def _sum_members(
     weight_stride: tl.int64,
     MEMBERS: tl.constexpr,
     FEATURES: tl.constexpr,
-):
+) -> None:
     """Sum a tile of features over one of the equal parts of a cluster's run in `order`."""
     part, tile = item_and_part(tl.cdiv(width, FEATURES))
     run, split = part // splits, part % splits
@@ -179,26 +180,26 @@ def move_centers(
 
 @kernel
 def _move_item(
-    sums,
-    old_centers,
-    old_n_iter,
-    old_converged,
-    old_running,
-    origin,
-    refilled,
-    least_shift,
-    centers,
-    rows,
-    n_iter,
-    converged,
-    running,
-    stalled,
+    sums: tl.tensor,
+    old_centers: tl.tensor,
+    old_n_iter: tl.tensor,
+    old_converged: tl.tensor,
+    old_running: tl.tensor,
+    origin: tl.tensor,
+    refilled: tl.tensor,
+    least_shift: tl.tensor,
+    centers: tl.tensor,
+    rows: tl.tensor,
+    n_iter: tl.tensor,
+    converged: tl.tensor,
+    running: tl.tensor,
+    stalled: tl.tensor,
     count: tl.int64,
     width: tl.int64,
     max_iter: tl.int64,
     CLUSTERS: tl.constexpr,
     FEATURES: tl.constexpr,
-):
+) -> None:
     item = tl.program_id(0).to(tl.int64)
     first, end = item * count, (item + 1) * count
     lightest = tl.full((CLUSTERS,), 1, tl.float64)

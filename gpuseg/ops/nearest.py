@@ -6,6 +6,7 @@ Results of blocks go into tensors made beforehand: small ones kept between large
 
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool2d_with_indices
 
 from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.options import current_options
@@ -15,6 +16,7 @@ from gpuseg.ops.backend import has_kernel, uses_kernels
 CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
 CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
 SHORTEST_BLOCK = 256  # points; below this a matrix product idles
+STRIPS = 32  # into which the CPU cuts a block of scores, for its threads and its fastest cache
 WIDE = 16  # features from which a point is best kept as one row in memory
 
 
@@ -31,7 +33,7 @@ def spans(points: Tensor, bytes_per_point: int) -> list[slice]:
     batch, count, _ = points.shape
     longest = max(SHORTEST_BLOCK, block_bytes(points.device) // (max(batch, 1) * bytes_per_point))
     blocks = max(1, -(-count // longest))
-    length = max(1, -(-count // blocks))
+    length = STRIPS * max(1, -(-count // (blocks * STRIPS)))
     return [slice(start, start + length) for start in range(0, count, length)]
 
 
@@ -73,36 +75,35 @@ def score_rows(centers: Tensor) -> Tensor:
     return torch.cat([-2 * centers, centers.square().sum(2, keepdim=True)], 2)
 
 
-def first_minimum_(scores: Tensor, out: Tensor) -> Tensor:
-    """Write the (B, n) index of the first least of (B, K, n) scores to `out`. The scores are overwritten."""
-    if scores.is_cuda:
-        return out.copy_(scores.argmin(1))
-    # On the CPU argmin is scalar code, and these four vectorised passes are several times faster.
-    count = scores.shape[1]
-    index = torch.arange(count, dtype=scores.dtype, device=scores.device)[:, None]
-    torch.ne(scores, scores.amin(1, keepdim=True), out=scores)
-    return out.copy_(torch.add(index, scores, alpha=count, out=scores).amin(1))
+def first_maximum(scores: Tensor, out: Tensor) -> Tensor:
+    """Write to `out` the (B, n) index of the first greatest of (B, K, n) scores."""
+    batch, count, length = scores.shape
+    if scores.is_cuda or not scores.numel():
+        return out.copy_(scores.argmax(1))
+    # On the CPU argmax is scalar code, while pooling is vectorised over channels: so points stand in for those.
+    strips = 1 if length % STRIPS else STRIPS
+    picture = scores.reshape(batch, count, strips, length // strips).permute(0, 3, 1, 2)
+    places = max_pool2d_with_indices(picture, (count, 1))[1].permute(0, 2, 3, 1).reshape(batch, length)
+    return torch.bitwise_right_shift(places, strips.bit_length() - 1, out=out)
 
 
 @has_kernel
 def nearest_columns(rows: Tensor, columns: Tensor, out: Tensor) -> Tensor:
     """Write to `out` the (B, n) nearest of the centres behind `score_rows` to each of `as_columns`."""
-    return first_minimum_(matmul(rows, columns), out)
+    negated, length = -rows, columns.shape[2]
+    odd = length % STRIPS if length > STRIPS * SHORTEST_BLOCK and not columns.is_cuda else 0
+    if odd:  # these go apart, so that the rest make whole strips
+        first_maximum(matmul(negated, columns[..., -odd:]), out[:, -odd:])
+    first_maximum(matmul(negated, columns[..., : length - odd]), out[:, : length - odd])
+    return out
 
 
 @has_kernel
 def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     """Do as `nearest_columns` does in float32, and return also the (B, n) scores by which the next centres lost."""
-    scores = matmul(rows, columns)
-    least = scores.amin(1)
-    first_minimum_(scores.clone(), out)
-    return out, scores.scatter_(1, out[:, None], torch.inf).amin(1).sub_(least)
-
-
-def shortfall(rows: Tensor, columns: Tensor, labels: Tensor, out: Tensor) -> Tensor:
-    """Write to `out` by how much a centre beats each of the (B, n) labels: quicker to tell than which one does."""
-    scores = matmul(rows, columns)
-    return torch.sub(scores.gather(1, labels[:, None])[:, 0], scores.amin(1), out=out)
+    scores = matmul(-rows, columns)
+    winners = first_maximum(scores, out)[:, None]
+    return out, scores.gather(1, winners)[:, 0] - scores.scatter_(1, winners, -torch.inf).amax(1)
 
 
 @has_kernel
@@ -117,6 +118,8 @@ def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, w
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:
     """Return the (B, M, D) rows of (B, N, D) at a (B, M) index."""
+    if len(rows) == 1 and not rows.is_cuda:  # copies whole rows, where a gather takes each value in turn
+        return rows[0].index_select(0, index[0])[None]
     return rows.gather(1, index[..., None].expand(-1, -1, rows.shape[2]))
 
 

@@ -14,6 +14,7 @@ NARROW_CLUSTERS = 16  # that a thread scores at a time
 WIDE_CLUSTERS = 64
 WIDE_FEATURES = 16
 POINTS_PER_THREAD = 8
+MOST_ROW_BYTES = 512  # of k-means++ trials; more would spill, and their scores are small beside such wide points
 
 
 def thread_count() -> int:
@@ -22,21 +23,29 @@ def thread_count() -> int:
 
 
 @triton.jit
-def item_and_part(parts):
+def item_and_part(parts: tl.tensor) -> tl.tensor:
     """Split this program's number. All are on one axis, since the others end at 65,535."""
     program = tl.program_id(0).to(tl.int64)
     return program // parts, program % parts
 
 
 @triton.jit
-def first_least(scores, cluster, AXIS: tl.constexpr):
+def first_least(scores: tl.tensor, cluster: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """Return the least of a tile of scores along its clusters, and the first cluster that has it."""
     least = tl.min(scores, AXIS)
     return least, tl.min(tl.where(scores == tl.expand_dims(least, AXIS), cluster, 2**31 - 1), AXIS)
 
 
 @triton.jit
-def narrow_scores(rows, cluster, count, column, active, length, WIDTH: tl.constexpr):
+def narrow_scores(
+    rows: tl.tensor,
+    cluster: tl.tensor,
+    count: tl.tensor,
+    column: tl.tensor,
+    active: tl.tensor,
+    length: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
     """Return the (clusters, points) scores of the columns at these pointers: infinite for clusters past `count`."""
     exists = (cluster < count)[:, None]
     row = rows + cluster[:, None] * WIDTH
@@ -69,16 +78,16 @@ def nearest_columns(rows: Tensor, columns: Tensor, out: Tensor) -> Tensor:
 
 @kernel
 def _nearest_narrow(
-    rows,
-    columns,
-    labels,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    labels: tl.tensor,
     length: tl.int64,
     count: tl.int64,
     label_stride: tl.int64,
     WIDTH: tl.constexpr,
     CLUSTERS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     item, part = item_and_part(tl.cdiv(length, BLOCK))
     point = part * BLOCK + tl.arange(0, BLOCK)
     active = point < length
@@ -98,7 +107,7 @@ def _nearest_narrow(
 
 def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     (batch, width, length), count = columns.shape, rows.shape[1]
-    leads, block = columns.new_empty(batch, length), thread_count()
+    leads, block = columns.new_empty(batch, length), thread_count() // 2  # more points spill registers
     if leads.numel():
         _nearest_wide[(batch * triton.cdiv(length, block),)](
             *(rows.mT.contiguous(), columns.mT.contiguous(), out, leads, length, count, out.stride(0)),
@@ -106,7 +115,6 @@ def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor
             FEATURES=WIDE_FEATURES,
             CLUSTERS=WIDE_CLUSTERS,
             BLOCK=block,
-            num_warps=8,
             num_stages=3,
             enable_fp_fusion=True,
         )
@@ -115,10 +123,10 @@ def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor
 
 @kernel
 def _nearest_wide(
-    centers,  # (B, WIDTH, count), so that neighbouring threads read neighbouring clusters
-    points,  # (B, length, WIDTH)
-    labels,
-    leads,
+    centers: tl.tensor,  # (B, WIDTH, count), so that neighbouring threads read neighbouring clusters
+    points: tl.tensor,  # (B, length, WIDTH)
+    labels: tl.tensor,
+    leads: tl.tensor,
     length: tl.int64,
     count: tl.int64,
     label_stride: tl.int64,
@@ -126,7 +134,7 @@ def _nearest_wide(
     FEATURES: tl.constexpr,
     CLUSTERS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     item, part = item_and_part(tl.cdiv(length, BLOCK))
     point = part * BLOCK + tl.arange(0, BLOCK)
     active = point < length
@@ -159,7 +167,8 @@ def _nearest_wide(
 
 def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, weights: Tensor) -> Tensor:
     (batch, width, length), count = columns.shape, rows.shape[1]
-    if width > WIDE or not norms.numel():  # a few trials' scores are small beside wide points
+    trials = triton.next_power_of_2(count)
+    if trials * width * rows.itemsize > MOST_ROW_BYTES or width > WIDE or not norms.numel():
         return twins.trial_costs.__wrapped__(rows, columns, norms, closest, weights)  # type: ignore[attr-defined]
     segment = POINTS_PER_THREAD * thread_count()
     parts = columns.new_empty(batch, triton.cdiv(length, segment), count, dtype=torch.float64)
@@ -167,7 +176,7 @@ def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, w
         *(rows.contiguous(), columns.contiguous(), norms, closest, weights, parts, length, count, segment),
         *(norms.stride(0), closest.stride(0), weights.stride(0)),
         WIDTH=width,
-        TRIALS=triton.next_power_of_2(count),
+        TRIALS=trials,
         BLOCK=thread_count(),
         enable_fp_fusion=True,
     )
@@ -176,12 +185,12 @@ def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, w
 
 @kernel
 def _cost_segment(
-    rows,
-    columns,
-    norms,
-    closest,
-    weights,
-    parts,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    norms: tl.tensor,
+    closest: tl.tensor,
+    weights: tl.tensor,
+    parts: tl.tensor,
     length: tl.int64,
     count: tl.int64,
     segment: tl.int64,
@@ -191,7 +200,7 @@ def _cost_segment(
     WIDTH: tl.constexpr,
     TRIALS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     item, part = item_and_part(tl.cdiv(length, segment))
     start = part * segment
     end = tl.minimum(start + segment, length)

@@ -7,7 +7,7 @@ import gpuseg
 from benchmarks.counters import Counter, count
 from gpuseg.cluster import _frame, assign, kmeans
 from gpuseg.ops.centers import sum_by_product, sum_columns
-from gpuseg.ops.nearest import first_minimum_
+from gpuseg.ops.nearest import first_maximum
 from tests.cluster.blobs import blobs, fcps, nearest_by_brute_force, scattered_among_nan
 from tests.samples import same_partition, seeded
 
@@ -148,6 +148,42 @@ def test_assign_equals_brute_force_beside_a_stray_centre(metric, device):
     assert assign(points.view(2, 250, 20), centers, metric=metric).flatten().equal(expected)
 
 
+@METRICS
+@pytest.mark.parametrize("scale", [1, 1e-24, 1e12])
+def test_assign_settles_what_float32_cannot(metric, scale, device):
+    """Wide points all but midway between two centres, beside plain ones."""
+    centers = normalize(torch.randn(6, 40, generator=seeded(0)))
+    midway = (centers[0] + centers[1]) / 2 + 1e-7 * torch.randn(300, 40, generator=seeded(1))
+    points, centers = scale * torch.cat([midway, centers.repeat(10, 1)]), scale * centers
+    prepare = (lambda x: normalize(x, eps=0)) if metric == "cosine" else torch.clone
+    expected = nearest_by_brute_force(prepare(points.double()), prepare(centers.double()))
+    assert set(expected[:300].tolist()) == {0, 1}
+    labels = assign(points.view(2, 180, 40).to(device), centers.to(device), metric=metric)
+    assert labels.flatten().cpu().equal(expected)
+
+
+def test_assign_labels_the_points_past_the_last_whole_strip():
+    points, centers = blobs(8213), blobs(7, seed=1)
+    assert assign(points, centers).equal(nearest_by_brute_force(points, centers))
+
+
+@METRICS
+@pytest.mark.parametrize("width", [3, 20])
+def test_the_shortcuts_of_the_cpu_change_nothing(width, metric):
+    points = torch.stack([blobs(400, width, spread=1, seed=seed) for seed in range(3)])
+    weights = torch.rand(3, 400, generator=seeded(0))
+    fit = kmeans(points, 9, metric=metric, weights=weights, tol=0)
+    with gpuseg.options(chunk_bytes=2**30):
+        assert_close(fit, kmeans(points, 9, metric=metric, weights=weights, tol=0))
+    assert fit.n_iter.min() > 3
+
+
+def test_a_light_cluster_keeps_its_mean_when_heavy_points_leave():
+    points, weights = column(0.1, -1, 1, -1.2, 1.2).expand(-1, 20), torch.tensor([1e-20, 1, 1, 1, 1])
+    fit = kmeans(points, 3, init=column(-2.2, 0, 2.2).expand(-1, 20), weights=weights, tol=0)
+    assert_close(fit.centers[:, :1], column(-1.1, 0.1, 1.1))
+
+
 def test_assign_breaks_ties_towards_the_first_centre():
     labels = assign(column(1, 5, torch.nan), column(2, 0, 5, 5), valid=torch.tensor([True, True, False]))
     assert labels.tolist() == [0, 2, -1]
@@ -203,11 +239,12 @@ def test_a_batch_shares_its_operations_and_waits_seldom(device):
     assert eight.operations < 1.2 * one.operations and eight.waits <= 12
 
 
-def test_the_steps_of_both_devices_agree():
-    scores = torch.randint(3, (2, 9, 70), generator=seeded(0)).double()
-    labels = scores.argmin(1)
-    assert first_minimum_(scores.clone(), torch.empty_like(labels)).equal(labels)
-    assert sum_by_product(scores, labels, 9).equal(sum_columns(scores, torch.ones(2, 70), labels, 9))
+@pytest.mark.parametrize("length", [1, 64, 70])
+def test_the_steps_of_both_devices_agree(length):
+    scores = torch.randint(3, (2, 9, length), generator=seeded(0)).double()
+    labels = scores.argmax(1)
+    assert first_maximum(scores, torch.empty_like(labels)).equal(labels)
+    assert sum_by_product(scores, labels, 9).equal(sum_columns(scores, torch.ones(2, length), labels, 9))
 
 
 @pytest.mark.parametrize(

@@ -37,16 +37,16 @@ def calls(device):
     pixels = torch.stack([blobs(141, seed=seed) for seed in range(2)]).to(device)
     weights = torch.rand(2, 141, generator=seeded(0)).to(device)
     valid = (weights > 0.2) & torch.tensor([[True], [False]], device=device)
-    stray = torch.cat([pixels[0, :4], pixels[0, :1] + 500])
+    stray = torch.cat([pixels[0, :2], pixels[0, :1] + 500])
     long, wide = blobs(4133, spread=2).to(device), blobs(1031, 130, spread=2).to(device)
     pair = wide[:134, :19].reshape(2, 67, 19)
     repeated = pair[0, :35].repeat(2, 1)
     return [
-        partial(cluster.kmeans, pixels, 5, weights=weights, max_iter=2),
-        partial(cluster.kmeans, pixels, 5, init=stray, valid=valid, max_iter=2),
+        partial(cluster.kmeans, pixels, 3, weights=weights, max_iter=2),
+        partial(cluster.kmeans, pixels, 3, init=stray, valid=valid, max_iter=2),
         partial(cluster.assign, pixels, pixels[0, :11].repeat(2, 1)),
-        partial(streamed, long, long[:5]),
-        partial(streamed, pixels[0], pixels[1, :19]),
+        partial(streamed, long, long[:3]),
+        partial(streamed, pixels[0], pixels[1, :17]),
         partial(cluster.kmeans, pair, 3, metric="cosine", weights=weights[:, :67], max_iter=2),
         partial(cluster.assign, pair, repeated),
         partial(streamed, wide.double(), wide[:2].double()),
