@@ -67,11 +67,15 @@ def _direction_histograms(
     side = 2 * tl.max(radius) + 1
 
     largest = tl.full((KEYPOINTS, RUN), SMALLEST_VOTE, tl.float32)
-    for first in range(0, side * side, RUN):
+    first = 0
+    while first < side * side:
         largest = tl.maximum(largest, _votes(first, values, frame, (x, y), radius, window)[0])
+        first += RUN
     unit = tl.div_rn(1.0, tl.max(largest, 1, keep_dims=True)) * full_vote
 
-    for first in range(0, side * side, RUN):
+    first = 0
+    while first < side * side:
         votes, turns = _votes(first, values, frame, (x, y), radius, window)
         whole, slot = (votes * unit).to(tl.int32), (turns * BINS + (BINS + 0.5)).to(tl.int32) % BINS
         tl.atomic_add(histograms + keypoint * BINS + slot, whole, mask=whole > 0, sem="relaxed")
+        first += RUN

@@ -74,20 +74,22 @@ def _blur_along(
         place, first, last, size, stride = x, left, left + COLUMNS - 1, width, 1
     if extent is not None:
         size = tl.load(extent + 2 * item + AXIS)
-    period, reach = 2 * size.to(tl.int32), radius.to(tl.int32)
+    period, distance = 2 * size.to(tl.int32), radius.to(tl.int32)
 
     total = tl.full((ROWS, COLUMNS), 0, tl.float32)
-    if (first >= reach) & (last + reach < size):  # most tiles need no mirror
-        for distance in range(reach, -1, -1):
+    if (first >= distance) & (last + distance < size):  # most tiles need no mirror
+        while distance >= 0:
             before = tl.load(centre - distance * stride, mask=active, other=0)
             after = tl.load(centre + distance * stride, mask=active, other=0)
             total += (before + after) * tl.load(taps + distance)
+            distance -= 1
     else:
-        for distance in range(reach, -1, -1):
+        while distance >= 0:
             back, on = tl.maximum(place - distance, distance - place - 1) % period, (place + distance) % period
             before = tl.load(centre + (tl.minimum(back, period - 1 - back) - place) * stride, mask=active, other=0)
             after = tl.load(centre + (tl.minimum(on, period - 1 - on) - place) * stride, mask=active, other=0)
             total += (before + after) * tl.load(taps + distance)
+            distance -= 1
     tl.store(result + item * result_stride + within, total, mask=active)
 
 
