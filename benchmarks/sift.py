@@ -4,18 +4,31 @@ import math
 import subprocess
 import sys
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image
 
+import gpuseg
 from benchmarks import data
-from benchmarks.counters import count
+from benchmarks.counters import count, kernel_path
+from benchmarks.fusion import on_backend, saving
 from gpuseg import sift
+from gpuseg.sift import _descriptors, _extrema, _orientation, _pyramid
 
 OXFORD = data.FOLDER / "oxford"
 SCENES = ("graf", "boat", "leuven")
+STEPS = [  # each operation that has a kernel, and where it is called from
+    ("Blurring a level", _pyramid, "blur_level"),
+    ("Marking an octave's extrema", _extrema, "mark_extrema"),
+    ("Fitting peaks", _extrema, "fit_peaks"),
+    ("Orientation histograms", _orientation, "direction_histograms"),
+    ("Gradients for descriptors", _descriptors, "patch_gradients"),
+    ("Binning descriptors", _descriptors, "bin_gradients"),
+]
 
 
 @cache
@@ -151,12 +164,29 @@ def memory(bench):
     bench.row(case, kibibytes * 1024 / 1e9, " GB", at_most=4, detail=f"{found:,} keypoints; PyTorch itself included")
 
 
+def small_images(bench):
+    """Photographs for the kernel path, cut down where Triton's interpreter has to run it."""
+    if bench.device.type == "cuda":
+        return data.photographs(4)
+    return data.photographs(1)[..., 100:120, 100:132] if bench.quick else data.photographs(2)[..., 100:180, 100:220]
+
+
 def counts(bench):
     images = data.photographs(1 if bench.quick else 4).to(bench.device)
     seen = count(partial(sift.extract, images, max_keypoints=1000), bench.device)
-    case = f"{len(images)} photographs in one chunk"
-    bench.row(f"{case}: operations", seen.operations, detail=f"{seen.launches:,} without views and bare allocations")
+    case = f"{len(images)} photographs in one chunk, PyTorch path"
+    bench.row(f"{case}: launches", seen.launches, detail=f"{seen.operations:,} operations, with views")
     bench.row(f"{case}: host waits", seen.waits)
+    if not bench.has("triton", "Kernel path"):
+        return
+    images = small_images(bench).to(bench.device)
+    whole = partial(sift.extract, images, max_keypoints=1000, contrast_threshold=0)  # even a small crop has some
+    if not bench.quick:
+        saving(bench, f"Extraction, {len(images)} at {images.shape[3]}x{images.shape[2]}", whole, at_least=None)
+    for case, module, name in STEPS:
+        with mock.patch.object(module, name, wraps=(operation := getattr(module, name))) as spy:
+            on_backend("torch", whole)
+        saving(bench, case, partial(operation, *spy.call_args_list[0].args))
 
 
 def run(bench):
@@ -168,17 +198,29 @@ def run(bench):
     counts(bench)
 
 
+def agree(actual, expected):
+    """Say whether 99% of each image's keypoints are the same, with the same descriptors."""
+    for item in range(len(expected.xy)):
+        a, b = (sift.Keypoints(*(field[item, one.valid[item]] for field in one)) for one in (actual, expected))
+        i, j = twins(a, b, pixels=0.01, scale=0.001, degrees=0.1)
+        close = (a.descriptors[i] - b.descriptors[j]).norm(dim=1) < 0.02
+        if close.sum() < 0.99 * max(len(a.xy), len(b.xy)):
+            return False
+    return True
+
+
 def compare(bench):
     """Yield each case's name, and whether the device gave the CPU's keypoints and descriptors, the same on each run."""
-    images = data.photographs(4) if bench.device.type == "cuda" else data.photographs(2)[..., :120, :160]
+    images, on_gpu = small_images(bench), bench.device.type == "cuda"
+    extract = partial(sift.extract, contrast_threshold=0.04 if on_gpu else 0.01)
     for name, mask in [("defaults", None), ("masked", images[:, 0] > 40)]:
-        expected = sift.extract(images, mask=mask)
-        moved = partial(sift.extract, images.to(bench.device), mask=None if mask is None else mask.to(bench.device))
-        actual, again = on_cpu(moved()), on_cpu(moved())
-        agrees = all(map(torch.equal, actual, again))
-        for item in range(len(images)):
-            a, b = (sift.Keypoints(*(field[item, one.valid[item]] for field in one)) for one in (actual, expected))
-            i, j = twins(a, b, pixels=0.01, scale=0.001, degrees=0.1)
-            close = (a.descriptors[i] - b.descriptors[j]).norm(dim=1) < 0.02
-            agrees &= int(close.sum()) >= 0.99 * max(len(a.xy), len(b.xy))
-        yield f"SIFT extraction, {name}", agrees
+        paths = {"PyTorch": partial(gpuseg.options, backend="torch")}
+        if find_spec("triton") and (on_gpu or mask is None):  # a mask doubles the interpreter's work
+            paths["kernels"] = partial(kernel_path, bench.device)
+        expected = extract(images, mask=mask)
+        moved = partial(extract, images.to(bench.device), mask=None if mask is None else mask.to(bench.device))
+        for path, chosen in paths.items():
+            with chosen():
+                actual = on_cpu(moved())
+                repeats = not on_gpu or all(map(torch.equal, actual, on_cpu(moved())))
+            yield f"SIFT extraction, {name}, {path}", repeats and agree(actual, expected)
