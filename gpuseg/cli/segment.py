@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuseg.cli._common import DeviceOption
 from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters, spacing_parameter
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def segment(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Delete results in OUT that were made with other settings.")
     ] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: DeviceOption = "auto",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,

@@ -110,7 +110,7 @@ class Dendrogram(NamedTuple):
         nodes = 2 * count - 1
         node = torch.arange(batch * nodes, dtype=torch.int32, device=is_kept.device).view(batch, nodes)
         merged = self.children.masked_fill(~is_kept[..., None], NO_MERGE)
-        parent = torch.maximum(_parent_rows(merged, nodes).add_(node[:, :1] + count), node).int()
+        parent = torch.maximum(parent_rows(merged, nodes).add_(node[:, :1] + count), node).int()
         root = pointers.roots(parent.view(-1), count).view(batch, nodes)[:, :count]
         return number_by_first(root, batch * nodes, self.valid)
 
@@ -129,7 +129,7 @@ class Dendrogram(NamedTuple):
         return torch.cat([merges, joins]).numpy()
 
 
-def _parent_rows(children: Tensor, nodes: int) -> Tensor:
+def parent_rows(children: Tensor, nodes: int) -> Tensor:
     """Return the (B, nodes) row of (B, M, 2) `children` that merges each node; -`nodes` where none does."""
     batch, rows, _ = children.shape
     row = torch.arange(rows, device=children.device).repeat(batch, 1)
@@ -145,7 +145,7 @@ def _fold_subtrees(children: Tensor, heights: Tensor, count: int) -> tuple[Tenso
     At step j every row reports to its ancestor 2^j levels up, which doubles the depth that each has heard from.
     """
     batch, rows = heights.shape
-    parent = _parent_rows(children, count + rows)[:, count:]
+    parent = parent_rows(children, count + rows)[:, count:]
     source = (parent >= 0).flatten().nonzero()[:, 0]  # the rows that still have such an ancestor
     ancestor = (parent + rows * torch.arange(batch, device=parent.device)[:, None]).masked_fill_(parent < 0, -1)
     ancestor, greatest = ancestor.flatten(), heights.flatten().clone()

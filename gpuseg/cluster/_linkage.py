@@ -19,7 +19,7 @@ from gpuseg.cluster._matrix_rounds import empty_matrix, merge_matrix
 from gpuseg.cluster._merges import Merges
 from gpuseg.cluster._precomputed import check_edge_weights, check_matrix, check_matrix_fits, symmetric_matrix
 from gpuseg.cluster._single_linkage import inlier_outlier_merges, single_matrix_merges, single_merges
-from gpuseg.features._distances import _directions, _fill
+from gpuseg.features._distances import directions, fill_distances_
 from gpuseg.graph._inputs import LARGEST_K, MAX_EDGES, MAX_NODES, check_edges
 from gpuseg.ops import edges
 
@@ -130,8 +130,8 @@ def _distance_matrix(points: Tensor, metric: Literal["euclidean", "cosine"], *, 
     matrix = empty_matrix(len(points), points.shape[1], points.device)
     points = pad(points.double(), (0, 0, 0, 1))
     if metric == "cosine" and between_means:
-        points, metric = _directions(points), "euclidean"
-    _fill(matrix, points, points, metric, symmetric=True)
+        points, metric = directions(points), "euclidean"
+    fill_distances_(matrix, points, points, metric, symmetric=True)
     return matrix
 
 
@@ -168,7 +168,7 @@ def _link_graph(
             u, v, values = edges.select(is_edge, u, v, edge_weights[items].flatten().double())
         else:
             u, v = edges.select(is_edge, u, v)
-            values = (_directions(part.values) if metric == "cosine" else part.values.double()).flatten(0, 1)
+            values = (directions(part.values) if metric == "cosine" else part.values.double()).flatten(0, 1)
             if method not in BETWEEN_MEANS:
                 values = edge_lengths(values, u, v, budget)
                 values = values.square_().mul_(0.5) if metric == "cosine" else values

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuseg.cluster._merges import Merges
 from gpuseg.graph._felzenszwalb import merge as felzenszwalb_regions
-from gpuseg.graph._forest import _keys_in_order_of
+from gpuseg.graph._forest import keys_in_order_of
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components, merge_tree, run_rounds
 from gpuseg.ops import edges, keys, pointers
@@ -18,7 +18,7 @@ def single_merges(u: Tensor, v: Tensor, weight: Tensor, count: int) -> Merges:
     """Return the merges of Kruskal's algorithm, ties by position, on (E,) int32 edges without loops."""
     if not len(weight):
         return Merges.joined([], weight)
-    graph = EdgeList(u, v, keys.renumber(_keys_in_order_of(weight)), count)
+    graph = EdgeList(u, v, keys.repositioned(keys_in_order_of(weight)), count)
     parent, key, levels = merge_tree(run_rounds(graph))
     child = key.nonzero().view(-1)
     key, order = key.index_select(0, child).sort(stable=True)

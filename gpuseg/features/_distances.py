@@ -55,14 +55,14 @@ def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
     result = torch.empty(shape, dtype=dtype, device=a.device)
     if result.numel():
         rows, columns = (points.values.expand(shape[0], -1, -1) for points in (first, second))
-        _fill(result, rows, columns, metric, symmetric=b is a)
+        fill_distances_(result, rows, columns, metric, symmetric=b is a)
     return result if batches else result[0]
 
 
-def _fill(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, symmetric: bool) -> None:
+def fill_distances_(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, symmetric: bool) -> None:
     """Write the (B, N, M) distances tile by tile. A symmetric matrix gets its upper half, and that mirrored."""
     items, rows, columns = _tiles(result.shape, a.shape[2], result.device)
-    prepare = _directions if metric == "cosine" else Tensor.double
+    prepare = directions if metric == "cosine" else Tensor.double
     for item in items:
         for row in rows:
             prepared = prepare(a[item, row])
@@ -91,7 +91,7 @@ def _tiles(shape: torch.Size, features: int, device: torch.device) -> list[list[
     return [[slice(start, start + step) for start in range(0, length, step)] for length, step in steps]
 
 
-def _directions(points: Tensor) -> Tensor:
+def directions(points: Tensor) -> Tensor:
     """Return float64 unit vectors, between which |u - v|² / 2 is 1 - cos θ without its cancellation.
 
     They have one more axis, along which the zero vectors point.

@@ -47,7 +47,7 @@ def spanning_forest(edge_index: Tensor, weights: Tensor, num_nodes: int) -> Tens
     ends, num_nodes = check_edges(edge_index, num_nodes)
     weights = check_weights(weights, ends)
     is_edge = ends[0] != ends[1]
-    graph = without_loops(ends, _keys_in_order_of(weights), num_nodes)
+    graph = without_loops(ends, keys_in_order_of(weights), num_nodes)
     if not graph.num_edges:
         return is_edge
     picked = torch.cat(run_rounds(graph).keys)
@@ -55,7 +55,7 @@ def spanning_forest(edge_index: Tensor, weights: Tensor, num_nodes: int) -> Tens
     return torch.zeros_like(is_edge).masked_scatter_(is_edge, times_picked.bool())
 
 
-def _keys_in_order_of(weights: Tensor) -> Tensor:
+def keys_in_order_of(weights: Tensor) -> Tensor:
     """Weights that a key cannot hold are replaced by their ranks."""
     if weights.dtype == torch.float32 and not (weights < 0).any():
         return keys.pack(weights)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel, uses_kernels
-from gpuseg.ops.keys import position_of, renumber
+from gpuseg.ops.keys import position_of, repositioned
 
 LONG_LIST = 2**16  # edges
 HASH_FACTOR = 37  # small, so that nearby edges meet in nearby slots and the table stays in the cache
@@ -58,7 +58,7 @@ def picks(best: Tensor, u: Tensor, v: Tensor, label: Tensor | None) -> tuple[Ten
 def compact(keep: Tensor, u: Tensor, v: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the kept edges in order, with their new rows as positions."""
     u, v, key = select(keep, u, v, key)
-    return u, v, renumber(key)
+    return u, v, repositioned(key)
 
 
 @has_kernel

@@ -13,7 +13,7 @@ from gpuseg._core.neighbours import Offsets, clear_off_grid_
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.constants import table
 from gpuseg.ops.edges import forest_of_picks, select
-from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, renumber
+from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, repositioned
 
 PIXEL_BITS = 28
 LANES = 16  # channel c is summed into lane c % LANES, then the lanes in order: few operations, fixed rounding
@@ -121,4 +121,4 @@ def contract(keys: Tensor, steps: tuple[int, ...], label: Tensor) -> tuple[Tenso
         far = padded_label[step : step + len(label)]
         pieces.append(select((label ^ far).bool().logical_and_(exists), label, far, key))
     u, v, key = map(torch.cat, zip(*pieces, strict=True))
-    return u, v, renumber(key)
+    return u, v, repositioned(key)

@@ -19,7 +19,7 @@ def pack(weight: Tensor) -> Tensor:
     return position.add_(weight.copysign(-1).view(torch.int32), alpha=2**32)
 
 
-def renumber(key: Tensor) -> Tensor:
+def repositioned(key: Tensor) -> Tensor:
     """Return (E,) keys with the same weights, at positions 0..E-1."""
     return torch.arange(len(key), device=key.device).bitwise_or_(key & ~POSITION)
 

@@ -9,14 +9,13 @@ from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
+from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.precision import full_precision
-from gpuseg.graph._pixels import OFFSETS
 from gpuseg.ops.constants import table
 from gpuseg.ops.grid import steps_of
 from gpuseg.ops.sums import add_rows_
 from gpuseg.regions._maps import Maps, Tables, check_num_regions
-from gpuseg.regions._parts import neighbour_slices
 from gpuseg.regions._rows import find_rows
 
 MAX_NODES = 2**31  # of a chunk: a pair of them is one int64
@@ -101,12 +100,6 @@ def adjacency(
         return Adjacency(ends.masked_fill(~valid[..., None], MASKED).mT.contiguous(), length, mean, valid, counts)
 
     return Maps(labels, images, "images").tables(stage, record, bytes_per_pixel=96, bytes_per_value=12)
-
-
-def check_connectivity(connectivity: int | None, dims: int) -> int:
-    """Return the number of neighbours; for None, those that share a side."""
-    check_choice("connectivity", connectivity, (None, *OFFSETS[dims]))
-    return connectivity or min(OFFSETS[dims])
 
 
 def find_borders(

@@ -42,7 +42,7 @@ class Maps:
 
     def per_stack(self, name: str, value: Any, count: int) -> list:
         """Return an argument that goes with the labels as a list, with one entry for each stack."""
-        return check_list(name, value, count) if self.is_list else [value]
+        return inputs.check_list(name, value, "labels", count) if self.is_list else [value]
 
     def chunks(self, bytes_per_pixel: int, bytes_per_value: int = 0, kinds: Sequence | None = None) -> Iterator[Chunk]:
         """Yield the items in chunks. Those of a list share one only if their `kinds` are equal."""
@@ -99,15 +99,6 @@ class Maps:
         return [results[item] for item in range(len(results))]
 
 
-def check_list(name: str, value: object, count: int) -> list:
-    """Return an argument that goes with a list of `count` label maps."""
-    if not isinstance(value, list | tuple):
-        raise TypeError(f"{name} must be a list, as labels is, got {type(value).__name__}")
-    if len(value) != count:
-        raise ValueError(f"{name} must have {count} items, as labels has, got {len(value)}")
-    return list(value)
-
-
 def check_num_regions(num_regions: object) -> int | None:
     return None if num_regions is None else check_integer("num_regions", num_regions, minimum=0, maximum=MAX_PIXELS)
 
@@ -132,11 +123,8 @@ def _check_list_item(item: int, maps: Tensor, first: Tensor) -> None:
 def check_values(name: str, value: object, maps: Tensor, single: bool, integers: bool) -> Tensor:
     """Return values as (B, C, *size). Their channel axis may be left out."""
     values = inputs.check_integer_tensor(name, value) if integers else inputs.check_tensor(name, value)
-    if not integers and values.dtype not in inputs.WHITE and not values.is_floating_point():
-        raise TypeError(
-            f"{name} has dtype {values.dtype}, whose range is unknown; pass uint8, uint16, bool, "
-            f"or floats, such as {name}.float()"
-        )
+    if not integers:
+        inputs.check_known_range(name, values)
     inputs.check_same_device(name, values, "labels", maps)
     batched = values[None] if single else values
     batched = batched[:, None] if batched.ndim == maps.ndim else batched

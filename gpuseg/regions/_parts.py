@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.labels import MASKED
+from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg.graph._keyed import EdgeList
-from gpuseg.graph._pixels import OFFSETS
 from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 
@@ -21,13 +21,6 @@ class Parts(NamedTuple):
 
     def spread(self, per_run: Tensor) -> Tensor:
         return per_run.index_select(0, self.run.flatten()).view(self.run.shape)
-
-
-def neighbour_slices(offset: tuple[int, ...]) -> tuple[tuple, tuple]:
-    """Return two slicings of (..., *size) maps that pair each pixel with the one at `offset` from it."""
-    here = (slice(max(-move, 0), -move if move > 0 else None) for move in offset)
-    there = (slice(max(move, 0), move if move < 0 else None) for move in offset)
-    return (..., *here), (..., *there)
 
 
 def connected_parts(labels: Tensor, connectivity: int | None = None) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuseg._core.inputs import check_tensor
+from gpuseg._core.inputs import check_list, check_tensor
 from gpuseg._core.shapes import each, label_axes, length
-from gpuseg.regions._maps import check_list, check_values
+from gpuseg.regions._maps import check_values
 
 Axes = tuple[int, ...]
 
@@ -48,7 +48,7 @@ def resized_maps(labels: Any, size: Any) -> list[Tensor]:
 def _beside_labels(name: str, value: Any, labels: Any) -> Iterator[tuple[Tensor, Tensor, Axes, Axes]]:
     """Yield each tensor of an argument, followed by what `label_axes` gives for its labels."""
     axes = list(label_axes(labels))
-    given = check_list(name, value, len(axes)) if isinstance(labels, list | tuple) else [value]
+    given = check_list(name, value, "labels", len(axes)) if isinstance(labels, list | tuple) else [value]
     for one, of_labels in zip(given, axes, strict=True):
         yield check_tensor(name, one), *of_labels
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.cluster._dendrogram import Dendrogram, _parent_rows
+from gpuseg.cluster._dendrogram import Dendrogram, parent_rows
 
 
 class Ancestry:
@@ -14,7 +14,7 @@ class Ancestry:
         batch, count = tree.valid.shape
         self.width = 2 * count - 1
         node = torch.arange(batch * self.width, device=tree.valid.device).view(batch, self.width)
-        self.parent = (_parent_rows(tree.children, self.width) + node[:, :1] + count).maximum(node).flatten()
+        self.parent = (parent_rows(tree.children, self.width) + node[:, :1] + count).maximum(node).flatten()
         self.is_root = self.parent == node.flatten()  # a root is its own parent
         self.height = pad(tree.heights, (count, 0)).flatten()  # 0 for leaves
         self._size = pad(tree.sizes, (count, 0), value=1).flatten()

@@ -9,11 +9,11 @@ from torch import Tensor
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
-from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive, check_spacing
+from gpuseg._core.neighbours import OFFSETS, check_connectivity
+from gpuseg._core.parameters import check_flag, check_integer, check_number, check_positive, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._inputs import MAX_EDGES
-from gpuseg.graph._pixels import OFFSETS
 from gpuseg.ops.joint_cells import Lattice
 from gpuseg.ops.joint_shift import joint_modes
 from gpuseg.regions._parts import connected_parts
@@ -72,8 +72,7 @@ def mean_shift(
     color_bandwidth = None if color_bandwidth is None else check_positive("color_bandwidth", color_bandwidth)
     min_size = check_integer("min_size", min_size, minimum=0)
     check_flag("connected", connected)
-    connectivity = min(OFFSETS[dims]) if connectivity is None else connectivity
-    check_choice(f"connectivity of {'images' if dims == 2 else 'volumes'}", connectivity, OFFSETS[dims])
+    connectivity = check_connectivity(connectivity, dims)
     neighbours = OFFSETS[dims][connectivity]
     links = len(neighbours) + dims * len(LEAPS)  # of each pixel, in `group_modes`
     max_iter, tol = check_integer("max_iter", max_iter, minimum=0), check_number("tol", tol, maximum=1)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.neighbours import Offsets, neighbour_slices
 from gpuseg._core.numbering import number_by_first
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
@@ -12,9 +13,8 @@ from gpuseg.graph._min_size import merge_small
 from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 from gpuseg.ops.constants import table
-from gpuseg.ops.grid import Offsets, steps_of
+from gpuseg.ops.grid import steps_of
 from gpuseg.regions._adjacency import border_pixels
-from gpuseg.regions._parts import neighbour_slices
 
 # In bandwidths. Chains of single pixels leak through soft edges, so their gap is the narrower one.
 MODE_GAP = 0.25  # between the colours of modes that count as one

@@ -141,7 +141,7 @@ LABELS = torch.arange(6).repeat(5, 1)
         (lambda: regions.histograms(LABELS, LABELS, "integer", bins=5), "from -1 to 4 with bins=5, got 5"),
         (lambda: regions.histograms(LABELS / 5, LABELS, "integer", bins=5), "values must hold integers"),
         (lambda: regions.histograms(LABELS / 0, LABELS), "values must be finite"),
-        (lambda: regions.adjacency(LABELS, connectivity=6), "connectivity must be one of"),
+        (lambda: regions.adjacency(LABELS, connectivity=6), "connectivity of images must be one of"),
         (lambda: regions.adjacency(LABELS, torch.ones(3, 5, 6), strength="mean"), "one channel"),
         (lambda: regions.adjacency([LABELS], [torch.ones(3, 5, 7)]), r"images\[0\] must have shape"),
         (lambda: regions.properties([LABELS, LABELS[None, None]]), "separate calls"),

@@ -144,7 +144,7 @@ LABELS = torch.arange(6).repeat(5, 1)
         (lambda: regions.resize(LABELS, (0, 3)), "size must be at least 1"),
         (lambda: regions.resize(LABELS, (10**5, 10**5)), "past the limit"),
         (lambda: regions.merge_small(LABELS, -1), "min_size must be at least 0"),
-        (lambda: regions.connected_components(LABELS, connectivity=2), "connectivity must be one of"),
+        (lambda: regions.connected_components(LABELS, connectivity=2), "connectivity of images must be one of"),
         (lambda: regions.snap(LABELS[None], LABELS), r"prediction must be \(h, w\), or floats of \(K, h, w\)"),
         (lambda: regions.snap(LABELS / 0, LABELS), "prediction must be finite"),
     ],
