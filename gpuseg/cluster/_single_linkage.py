@@ -11,7 +11,7 @@ from gpuseg.graph._rounds import components, merge_tree, run_rounds
 from gpuseg.ops import edges, keys, pointers
 
 APART = 1e300  # added to the distances that are not to be picked
-BLOCK_ENTRIES = {"cpu": 2**17, "cuda": 2**24}  # of one item's matrix, worked on at a time
+BLOCK_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # of one item's matrix, worked on at a time
 
 
 def single_merges(u: Tensor, v: Tensor, weight: Tensor, count: int) -> Merges:

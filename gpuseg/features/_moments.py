@@ -9,7 +9,7 @@ from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.points import Points
 
 TINY = torch.finfo(torch.float64).tiny
-CPU_VALUES = 2**17  # in a slice, which then stays in the cache
+CPU_VALUES = 2**18  # in a slice, which then stays in the cache
 FEW_FEATURES = 16  # fewer make rows too short for vector instructions
 
 
