@@ -108,3 +108,16 @@ def pad_into_chunk(singles: list[Chunk]) -> Chunk:
         mask = pad_together(masks, canvas, False)
     extent = torch.tensor(sizes, device=device) if ragged else None
     return Chunk(images, mask, labels, extent, [single.items[0] for single in singles])
+
+
+def join_padded(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate chunks' (B,) or (B, K, ...) results along the batch axis, with zeros to make the K equal."""
+    if len(parts) == 1:
+        return parts[0].contiguous()
+    if parts[0].ndim > 1:
+        length, others = max(part.shape[1] for part in parts), (0, 0) * (parts[0].ndim - 2)
+        parts = [
+            part if part.shape[1] == length else torch.nn.functional.pad(part, (*others, 0, length - part.shape[1]))
+            for part in parts
+        ]
+    return torch.cat(list(parts))

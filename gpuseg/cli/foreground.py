@@ -9,7 +9,7 @@ import typer
 
 from gpuseg.cli._common import DeviceOption, exiting_with
 from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress
-from gpuseg.cli.methods import flag
+from gpuseg.cli.methods import given_options
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -47,7 +47,7 @@ def foreground(
     from gpuseg.jobs import ForegroundJob
 
     with exiting_with(REFUSED, "the video"):
-        parameters = _given_parameters(method, context.params)
+        parameters = given_options(method, context.params, OPTIONS)
         job = ForegroundJob(
             video,
             output,
@@ -76,15 +76,3 @@ def foreground(
         f"in {seconds:,.1f} s ({job.frames / seconds:,.1f} frames/s)",
         sys.stdout,
     )
-
-
-def _given_parameters(method: str, options: dict[str, Any]) -> dict[str, Any]:
-    if method not in OPTIONS:
-        raise ValueError(f"method must be one of {', '.join(OPTIONS)}, got {method!r}")
-    given = {name: options[name] for names in OPTIONS.values() for name in names if options[name] is not None}
-    if foreign := [flag(name) for name in given if name not in OPTIONS[method]]:
-        raise ValueError(
-            f"--method {method} does not take {', '.join(foreign)}; "
-            f"its options are {', '.join(map(flag, OPTIONS[method]))}"
-        )
-    return given

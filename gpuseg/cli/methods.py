@@ -4,7 +4,7 @@ To add one, give it a row in METHODS, and give each parameter that is new a `met
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import typer
@@ -70,17 +70,23 @@ def method_option(parameter: str, description: str, *, switch: bool = False) -> 
 
 
 def method_parameters(method: str, options: Mapping[str, object]) -> dict[str, object]:
-    """Return a method's defaults, updated with the method options that were given (are not None)."""
-    if method not in METHODS:
-        raise ValueError(f"--method must be one of {', '.join(METHODS)}, got {method!r}")
-    known = {parameter for defaults in METHODS.values() for parameter in defaults}
+    """Return a method's defaults, updated with the method options that were given."""
+    given = given_options(method, options, METHODS)
+    return METHODS[method] | given
+
+
+def given_options(method: str, options: Mapping[str, Any], methods: Mapping[str, Collection[str]]) -> dict[str, Any]:
+    """Return the method options that were given (are not None), and refuse those of the other `methods`."""
+    if method not in methods:
+        raise ValueError(f"--method must be one of {', '.join(methods)}, got {method!r}")
+    known = {parameter for parameters in methods.values() for parameter in parameters}
     given = {name: value for name, value in options.items() if name in known and value is not None}
-    if foreign := [flag(name) for name in given if name not in METHODS[method]]:
+    if foreign := [flag(name) for name in given if name not in methods[method]]:
         raise ValueError(
             f"--method {method} does not take {', '.join(foreign)}; "
-            f"its options are {', '.join(map(flag, METHODS[method]))}"
+            f"its options are {', '.join(map(flag, methods[method]))}"
         )
-    return METHODS[method] | given
+    return given
 
 
 def spacing_parameter(function: Callable[..., object], spacing: str | None) -> dict[str, object]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from gpuseg._core.parameters import check_choice, check_integer, check_number
+from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number
 from gpuseg._core.points import Points, check_points
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
@@ -67,8 +67,8 @@ def mean_shift(
     """
     checked = check_points(points, weights, valid)
     check_choice("kernel", kernel, get_args(Kernel))
-    check_choice("bin_seeding", bin_seeding, (True, False))
-    check_choice("cluster_all", cluster_all, (True, False))
+    check_flag("bin_seeding", bin_seeding)
+    check_flag("cluster_all", cluster_all)
     min_bin_freq = check_integer("min_bin_freq", min_bin_freq, minimum=1, maximum=2**62)
     max_iter, tol, seed = check_integer("max_iter", max_iter, minimum=0), check_number("tol", tol), check_seed(seed)
     chosen = estimate(checked, QUANTILE, SAMPLES, seed) if bandwidth is None else check_bandwidth(bandwidth, checked)

@@ -26,6 +26,8 @@ class Scored(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """A file that could not be paired, read or scored."""
+
     error: str  # names the file and the cause
 
 

@@ -28,4 +28,9 @@ def hierarchy(
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:
+    """Return the function behind `--method`.
+
+    >>> labelling_function("slic") is segment.slic
+    True
+    """
     return hierarchy if method == "hierarchy" else getattr(segment, method)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, pad_into_chunk
+from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, join_padded, pad_into_chunk
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_integer
 
@@ -75,7 +75,7 @@ class Maps:
         """
         chunks = self.chunks(bytes_per_pixel, bytes_per_value)
         if not self.is_list:
-            tables = map(_join, zip(*(stage(chunk)[0] for chunk in chunks), strict=True))
+            tables = map(join_padded, zip(*(stage(chunk)[0] for chunk in chunks), strict=True))
             return record(*(table[0] if self.single[0] else table for table in tables))
         results = {}
         for chunk in chunks:
@@ -88,7 +88,7 @@ class Maps:
     def pixels(self, parts: Sequence[tuple[Sequence[int], Tensor]], *, resized: bool = False) -> Tensor | list[Tensor]:
         """Return each chunk's items and (B, ..., *size) result in the form that came in, cropped unless `resized`."""
         if not self.is_list:
-            result = _join([part for _, part in parts])
+            result = join_padded([part for _, part in parts])
             return result[0] if self.single[0] else result
         results = {}
         for items, part in parts:
@@ -143,16 +143,3 @@ def _split(stack: Chunk, step: int) -> Iterator[Chunk]:
     values = [None] * len(labels) if stack._images is None else stack.images.split(step)
     for number, (own_values, own_labels) in enumerate(zip(values, labels, strict=True)):
         yield Chunk(own_values, None, own_labels.long(), None, stack.items[number * step : (number + 1) * step])
-
-
-def _join(parts: Sequence[Tensor]) -> Tensor:
-    """Concatenate along the batch axis, with zeros to make the second axes equal."""
-    if len(parts) == 1:
-        return parts[0].contiguous()
-    if parts[0].ndim > 1:
-        length, others = max(part.shape[1] for part in parts), (0, 0) * (parts[0].ndim - 2)
-        parts = [
-            part if part.shape[1] == length else torch.nn.functional.pad(part, (*others, 0, length - part.shape[1]))
-            for part in parts
-        ]
-    return torch.cat(list(parts))

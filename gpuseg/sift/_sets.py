@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from gpuseg._core.chunks import group_by_size
+from gpuseg._core.chunks import group_by_size, join_padded
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
 from gpuseg._core.memory import chunk_bytes
 from gpuseg.sift._keypoints import Keypoints
@@ -28,19 +27,8 @@ def take(record: Record, index: Any) -> Record:
     return type(record)(*(field[index] for field in record))
 
 
-def join(parts: Sequence[Tensor]) -> Tensor:
-    """Concatenate (B, K, ...) tensors along the batch axis, with zeros to make the K equal."""
-    length = max(part.shape[1] for part in parts)
-
-    def padded(part: Tensor) -> Tensor:
-        missing = length - part.shape[1]
-        return pad(part, (0, 0) * (part.ndim - 2) + (0, missing)) if missing else part
-
-    return torch.cat([padded(part) for part in parts])
-
-
 def join_records(records: Sequence[Record]) -> Record:
-    return type(records[0])(*map(join, zip(*records, strict=True)))
+    return type(records[0])(*map(join_padded, zip(*records, strict=True)))
 
 
 def check_keypoints(name: str, value: object, *, described: bool = False) -> Keypoints:
@@ -135,7 +123,7 @@ class Pairs:
         chunks = self._chunks(bytes_per_keypoint, bytes_per_pair)
         parts = [(items, *stage(self.a.select(items), self.b.select(items))) for items in chunks]
         if not self.is_list:
-            tables = map(join, zip(*(part[1] for part in parts), strict=True))
+            tables = map(join_padded, zip(*(part[1] for part in parts), strict=True))
             others = map(torch.cat, zip(*(part[2] for part in parts), strict=True))
             return record(*(field[0] if self.single else field for field in (*tables, *others)))
         results = {}

@@ -48,7 +48,7 @@ class ShotDetector(nn.Module):
         self.fades = check_flag("fades", fades)
         self.threshold = check_number("threshold", threshold, maximum=1)
         self.max_flash = check_integer("max_flash", max_flash, minimum=0, maximum=16)
-        self.register_buffer("version", torch.tensor(FORMAT_VERSION, device=torch.get_default_device()))
+        self.register_buffer("format_version", torch.tensor(FORMAT_VERSION, device=torch.get_default_device()))
         self.reset()
 
     @property
@@ -58,11 +58,11 @@ class ShotDetector(nn.Module):
 
     def reset(self) -> None:
         """Forget the stream."""
-        self.register_buffer("seen", self.version.new_zeros(()))
-        self.register_buffer("layout", self.version.new_zeros(0))
-        self.register_buffer("marks", self.version.new_zeros(0, MARKS))
+        self.register_buffer("frames_seen", self.format_version.new_zeros(()))
+        self.register_buffer("layout", self.format_version.new_zeros(0))
+        self.register_buffer("marks", self.format_version.new_zeros(0, MARKS))
         size = (0, sum(context(self.max_flash)), 0, SIDE, SIDE)
-        self.register_buffer("recent", self.version.new_zeros(size, dtype=torch.int32))
+        self.register_buffer("recent", self.format_version.new_zeros(size, dtype=torch.int32))
 
     def forward(self, frames: Tensor) -> Tensor | Shots:
         """Take the next (T, C, H, W) frames and return (N,) int64, or (B, T, C, H, W) and return `Shots`."""
@@ -82,16 +82,16 @@ class ShotDetector(nn.Module):
         clips, single = check_frames(frames)
         self._follow([*clips.shape[2:]] if single else [len(clips), *clips.shape[2:]], clips.device)
         if not clips.numel():
-            return self.seen.new_zeros(len(clips), 0)
-        seen = int(self.seen)
+            return self.frames_seen.new_zeros(len(clips), 0)
+        seen = int(self.frames_seen)
         found = self._scan(clips.detach(), seen, seen + clips.shape[1])
-        self.seen = self.seen + clips.shape[1]
+        self.frames_seen = self.frames_seen + clips.shape[1]
         return found
 
     @full_precision
     def _finish(self) -> Tensor:
-        found = self.seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
-        if seen := int(self.seen):
+        found = self.frames_seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
+        if seen := int(self.frames_seen):
             filler = torch.zeros_like(self.recent[:, : self.delay, :, :1, :1], dtype=torch.uint8)
             found = self._scan(filler, seen, end=seen)
         self.reset()
@@ -105,7 +105,7 @@ class ShotDetector(nn.Module):
                 f"frames must keep the stream's shape, {tuple(known)} without the time axis, got {tuple(layout)}; "
                 "resize them, or call reset() to start another stream"
             )
-        if self.seen.device != device:
+        if self.frames_seen.device != device:
             self.to(device)
         if not started:
             streams = layout[0] if len(layout) == 4 else 1
@@ -147,7 +147,7 @@ class ShotDetector(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         stored = {name: state_dict[prefix + name] for name in self._buffers if prefix + name in state_dict}
-        if (version := int(stored.get("version", FORMAT_VERSION))) != FORMAT_VERSION:
+        if (version := int(stored.get("format_version", FORMAT_VERSION))) != FORMAT_VERSION:
             raise ValueError(
                 f"state_dict has format version {version}, and this ShotDetector reads {FORMAT_VERSION}; "
                 "load it with the gpuseg that saved it"

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch, Tensors
-from gpuseg._core.chunks import Chunk
+from gpuseg._core.chunks import Chunk, join_padded
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
@@ -17,7 +17,7 @@ from gpuseg.ops.constants import table
 from gpuseg.ops.nearest import pick
 from gpuseg.sift._locate import Location
 from gpuseg.sift._match import Matches
-from gpuseg.sift._sets import KeypointSets, Pairs, Sets, is_list, join
+from gpuseg.sift._sets import KeypointSets, Pairs, Sets, is_list
 from gpuseg.viz._lines import draw_segments
 from gpuseg.viz._pictures import check_color, eight_bit_rgb
 
@@ -128,7 +128,7 @@ def matches(
     canvases, shifts = _side_by_side(left, right, pairs)
 
     def lines(items: Sequence[int]) -> tuple[Tensor, Tensor]:
-        indices, shown = (join(column)[list(items)] for column in zip(*tables, strict=True))
+        indices, shown = (join_padded(column)[list(items)] for column in zip(*tables, strict=True))
         source = _matched_xy(pairs.a.select(items).xy, indices[..., 0], shown)
         target = _matched_xy(pairs.b.select(items).xy, indices[..., 1], shown)
         target[..., 0] += torch.tensor([shifts[item] for item in items], device=target.device)[:, None]

@@ -190,7 +190,7 @@ def test_refused_frames_leave_the_stream_as_it_was():
 def test_foreign_state_is_refused():
     state = ShotDetector().state_dict()
     with pytest.raises(ValueError, match="format version 2"):
-        ShotDetector().load_state_dict(state | {"version": torch.tensor(2)})
+        ShotDetector().load_state_dict(state | {"format_version": torch.tensor(2)})
     with pytest.raises(ValueError, match="max_flash"):
         ShotDetector(max_flash=2).load_state_dict(state)
 
