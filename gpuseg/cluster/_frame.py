@@ -26,7 +26,7 @@ class Frame:
     def __init__(self, points: Points, dtype: torch.dtype, bytes_per_point: int, cosine: bool = False) -> None:
         self.values, self.dtype, self.cosine = points.values, dtype, cosine
         self.spans = spans(self.values, bytes_per_point)
-        weights = points.weights.to(torch.float64, copy=True)
+        weights = points.weights.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         if cosine:
             weights *= self.values.any(2)
         weights /= weights.sum(1, keepdim=True).clamp_(min=1e-300)

@@ -13,7 +13,7 @@ from gpuseg.ops import launch
 from gpuseg.ops.centers import Progress
 from gpuseg.ops.launch import kernel
 from gpuseg.ops.nearest import WIDE, nearest_columns
-from gpuseg.ops.nearest_kernels import first_least, item_and_part, narrow_scores, thread_count
+from gpuseg.ops.nearest_kernels import dense_rows, first_least, item_and_part, narrow_scores, thread_count
 
 SUMS_PER_THREAD = 64  # in float64, half of a thread's registers
 POINTS_PER_THREAD = 32
@@ -23,9 +23,9 @@ WIDEST_CENTER = 4096  # that one program holds at once
 
 
 def sum_columns(columns: Tensor, weights: Tensor, labels: Tensor, count: int) -> Tensor:
-    width = columns.shape[1]
+    width, weights = columns.shape[1], dense_rows(weights)
     if width <= WIDE and count * width <= MOST_DENSE_SUMS:
-        return _dense_sums(None, columns, weights, labels, count)
+        return _dense_sums(None, columns, weights, dense_rows(labels), count)
     return _sorted_sums(columns, weights, labels, count)
 
 
@@ -33,7 +33,7 @@ def label_and_sum(rows: Tensor, columns: Tensor, weights: Tensor, labels: Tensor
     _, count, width = rows.shape
     fits_registers = rows.dtype == torch.float32 and count * triton.next_power_of_2(width) <= SUMS_PER_THREAD
     if width <= WIDE and fits_registers:
-        return labels, _dense_sums(rows.contiguous(), columns, weights, labels, count)
+        return labels, _dense_sums(rows.contiguous(), columns, dense_rows(weights), labels, count)
     return labels, sum_columns(columns, weights, nearest_columns(rows, columns, labels), count)
 
 

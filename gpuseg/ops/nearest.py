@@ -81,7 +81,7 @@ def first_maximum(scores: Tensor, out: Tensor) -> Tensor:
     if scores.is_cuda or not scores.numel():
         return out.copy_(scores.argmax(1))
     # On the CPU argmax is scalar code, while pooling is vectorised over channels: so points stand in for those.
-    strips = 1 if length % STRIPS else STRIPS
+    strips = 1 if length % STRIPS or length < 16 * STRIPS else STRIPS  # a strip should fill a vector register
     picture = scores.reshape(batch, count, strips, length // strips).permute(0, 3, 1, 2)
     places = max_pool2d_with_indices(picture, (count, 1))[1].permute(0, 2, 3, 1).reshape(batch, length)
     return torch.bitwise_right_shift(places, strips.bit_length() - 1, out=out)

@@ -22,6 +22,11 @@ def thread_count() -> int:
     return launch.BLOCK_SIZE // 4
 
 
+def dense_rows(values: Tensor) -> Tensor:
+    """Return (B, n) values that may skip memory between items, as a span of points does, but nowhere else."""
+    return values if values.stride(1) == 1 else values.contiguous()
+
+
 @triton.jit
 def item_and_part(parts: tl.tensor) -> tl.tensor:
     """Split this program's number. All are on one axis, since the others end at 65,535."""
@@ -170,6 +175,7 @@ def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, w
     trials = triton.next_power_of_2(count)
     if trials * width * rows.itemsize > MOST_ROW_BYTES or width > WIDE or not norms.numel():
         return twins.trial_costs.__wrapped__(rows, columns, norms, closest, weights)  # type: ignore[attr-defined]
+    norms, closest, weights = map(dense_rows, (norms, closest, weights))
     segment = POINTS_PER_THREAD * thread_count()
     parts = columns.new_empty(batch, triton.cdiv(length, segment), count, dtype=torch.float64)
     _cost_segment[(batch * parts.shape[1],)](

@@ -239,7 +239,7 @@ def test_a_batch_shares_its_operations_and_waits_seldom(device):
     assert eight.operations < 1.2 * one.operations and eight.waits <= 12
 
 
-@pytest.mark.parametrize("length", [1, 64, 70])
+@pytest.mark.parametrize("length", [1, 70, 512])
 def test_the_steps_of_both_devices_agree(length):
     scores = torch.randint(3, (2, 9, length), generator=seeded(0)).double()
     labels = scores.argmax(1)

@@ -32,6 +32,18 @@ def streamed(points, start):
     return book.update(points), book.centers, book.counts
 
 
+def with_strided_companions(points):
+    """A distributed codebook weighs its points by a column of the table that the ranks exchange."""
+    columns = nearest.as_columns(points, torch.zeros_like(points[:, :1]), points.dtype)
+    rows, (norms, closest, weights) = nearest.score_rows(points[:, :3]), points.abs().unbind(2)[:3]
+    labels = (points > 0).long()[..., 0]
+    return (
+        centers.sum_columns(columns, weights, labels, 3),
+        centers.label_and_sum(rows, columns, weights, labels.contiguous()),
+        nearest.trial_costs(rows, columns, norms, closest, weights),
+    )
+
+
 def calls(device):
     """Between them: several segments, tiles and splits, an item with no points, empty clusters, ties and float64."""
     pixels = torch.stack([blobs(141, seed=seed) for seed in range(2)]).to(device)
@@ -45,6 +57,8 @@ def calls(device):
         partial(cluster.kmeans, pixels, 3, weights=weights, max_iter=2),
         partial(cluster.kmeans, pixels, 3, init=stray, valid=valid, max_iter=2),
         partial(cluster.assign, pixels, pixels[0, :11].repeat(2, 1)),
+        partial(with_strided_companions, pixels.round()),
+        partial(with_strided_companions, pair.round()),
         partial(streamed, long, long[:3]),
         partial(streamed, pixels[0], pixels[1, :17]),
         partial(cluster.kmeans, pair, 3, metric="cosine", weights=weights[:, :67], max_iter=2),
