@@ -52,12 +52,17 @@ def joint_modes(colors: Tensor, mask: Tensor | None, lattice: Lattice, tolerance
     cell, seeds = all_cells, all_seeds
     row = torch.arange(len(cell), device=cell.device)
     moving = torch.ones_like(row, dtype=torch.bool) if mask is None else mask.flatten()
-    for _ in range(steps):
-        order, groups = _group_by_cell(cell, moving, cells.count)
+    for step in range(steps):
+        if drops_stopped := step % steps_per_wait(colors.device) == 0:
+            order, groups = _group_moving(cell, moving, cells.count)
+        else:
+            order, groups = _group_all(cell, cells.count, groups.size)
         if not len(order):
             break
         row, cell, seeds = (field.index_select(0, order) for field in (row, cell, seeds))
         means = windows.means(seeds, groups)
+        if not drops_stopped:
+            means = torch.where(moving.index_select(0, order)[:, None], means, seeds)
         moving = seeds.sub_(means).square_().sum(1) > math.floor((tolerance * lattice.radius) ** 2)
         seeds = means
         cells.follow_(cell, seeds[:, : len(size)])
@@ -68,20 +73,36 @@ def joint_modes(colors: Tensor, mask: Tensor | None, lattice: Lattice, tolerance
     return modes.view(batch, *size, -1).movedim(-1, 1).contiguous()
 
 
-def _group_by_cell(cell: Tensor, moving: Tensor, count: int) -> tuple[Tensor, _Groups]:
+def steps_per_wait(device: torch.device) -> int:
+    """A step that does not wait also works on the seeds that have stopped, so waits are never far apart."""
+    return 1 if device.type == "cpu" else 2
+
+
+def _group_moving(cell: Tensor, moving: Tensor, count: int) -> tuple[Tensor, _Groups]:
     """Return the rows of the moving ones of (n,) seeds, in cells below `count`, and their groups. Waits once."""
     population = cell.new_zeros(count).scatter_add_(0, cell, moving.long())
     sizes = table((1, *GROUP_SIZES), torch.int64, cell.device)[:, None]
     groups_by_size = (population + (sizes - 1)).div_(sizes, rounding_mode="trunc")
     seeds, *totals = groups_by_size.sum(1).tolist()
     choice = min(range(len(totals)), key=lambda choice: totals[choice] * (GROUP_SIZES[choice] + GATHER_COST))
-    size, groups = GROUP_SIZES[choice], groups_by_size[1 + choice]
-
     cell, order = torch.where(moving, cell, count).sort(stable=True)
+    return order[:seeds], _deal(cell[:seeds], population, GROUP_SIZES[choice], totals[choice])
+
+
+def _group_all(cell: Tensor, count: int, size: int) -> tuple[Tensor, _Groups]:
+    """As `_group_moving`, for all seeds and without a wait: it makes as many groups as they could need."""
+    population = cell.new_zeros(count).scatter_add_(0, cell, torch.ones_like(cell))
+    cell, order = cell.sort(stable=True)
+    return order, _deal(cell, population, size, (len(cell) + (size - 1) * min(count, len(cell))) // size)
+
+
+def _deal(cell: Tensor, population: Tensor, size: int, total: int) -> _Groups:
+    """Deal seeds, sorted by their (n,) cells, into `total` groups. Those left over stay empty, in the last cell."""
+    groups = (population + (size - 1)).div_(size, rounding_mode="trunc")
     unused = groups * size - population
-    slot = (unused.cumsum(0) - unused).index_select(0, cell[:seeds]).add_(torch.arange(seeds, device=cell.device))
-    group_cell = torch.searchsorted(groups.cumsum(0), torch.arange(totals[choice], device=cell.device), right=True)
-    return order[:seeds], _Groups(slot, group_cell, size)
+    slot = (unused.cumsum(0) - unused).index_select(0, cell).add_(torch.arange(len(cell), device=cell.device))
+    group_cell = torch.searchsorted(groups.cumsum(0), torch.arange(total, device=cell.device), right=True)
+    return _Groups(slot, group_cell.minimum(cell[-1:]), size)
 
 
 class _Windows:

@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.nn.functional import max_pool2d
 
-from benchmarks.counters import count
+from benchmarks.counters import Counter, count
 from gpuseg._core.labels import renumber
+from gpuseg.ops import joint_shift
 from gpuseg.ops.joint_cells import Lattice
 from gpuseg.ops.joint_shift import joint_modes
 from gpuseg.regions._parts import connected_parts
@@ -177,3 +178,15 @@ def test_a_batch_takes_few_more_operations_than_one_image(device):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         mean_shift(torch.eye(8), **options)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 30, 41), (1, 1, 7, 12, 13)])
+def test_steps_between_waits_change_nothing(shape, device, monkeypatch):
+    images, mask = scenes(*shape).to(device), masks(shape[0], *shape[2:]).to(device)
+    results, waits = [], []
+    for steps in (1, 2):
+        monkeypatch.setattr(joint_shift, "steps_per_wait", lambda device, steps=steps: steps)
+        with Counter() as counter:
+            results.append(mean_shift(images, color_bandwidth=0.03, min_size=1, mask=mask))
+        waits.append(counter.counts.waits)
+    assert results[0].equal(results[1]) and waits[1] < waits[0]
