@@ -18,8 +18,9 @@ demo: $(READY)
 	case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#"~/"}";; esac; \
 	$(BIN)/gpuseg segment --overlay -o demo-output/segments -- "$$IMAGES"
 
+# Two processes share the cores, so their idle threads must sleep rather than spin.
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -37,7 +37,7 @@ def uses_kernels(device: torch.device) -> bool:
 def has_kernel(operation: Operation) -> Operation:
     """Mark an operation of `x.py` whose twin, of the same name and signature, is in `x_kernels.py`.
 
-    The first argument's device decides. The twins give the same bits.
+    The first argument's device decides. The twins give the same bits, unless their tests declare a tolerance.
     """
 
     @wraps(operation)
