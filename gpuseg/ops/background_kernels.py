@@ -1,7 +1,8 @@
 """Triton twin of `background.py`.
 
 One lane takes one pixel through the whole step. It reads the means of the other Gaussians only if the leader does not
-explain the pixel, and never reads back what it has written.
+explain the pixel, and never reads back what it has written. A lane has a thread to itself, since with several lanes
+to a thread the compiler may give its loads to one thread and its stores to another.
 """
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from gpuseg.ops import background
 from gpuseg.ops.background import Conditions, Mixtures
 from gpuseg.ops.constants import table
-from gpuseg.ops.launch import gather, kernel, lanes, launch
+from gpuseg.ops.launch import THREAD_PER_LANE, gather, kernel, lanes, launch
 
 MATCH, BACKGROUND_WEIGHT = map(tl.constexpr, (background.MATCH, background.BACKGROUND_WEIGHT))
 LEAST_WEIGHT, NEW_VARIANCE = map(tl.constexpr, (background.LEAST_WEIGHT, background.NEW_VARIANCE))
@@ -33,7 +34,8 @@ def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low
         verdicts,
     )
     sizes = *frame.shape[1:], spacing
-    launch(_mixture_step, verdicts.numel(), *tensors, *sizes, CHANNELS=len(frame), OTHERS=len(mixtures.weights))
+    shape = {"CHANNELS": len(frame), "OTHERS": len(mixtures.weights)}
+    launch(_mixture_step, verdicts.numel(), *tensors, *sizes, **shape, num_warps=THREAD_PER_LANE)
     return verdicts
 
 

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 BLOCK_SIZE = 512
+THREAD_PER_LANE = BLOCK_SIZE // 32  # warps, for kernels in which four lanes would exhaust a thread's registers
 
 
 def kernel(function: Callable[..., None]) -> Any:

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuseg.ops import survey
-from gpuseg.ops.launch import gather, kernel, lanes, launch
+from gpuseg.ops.launch import THREAD_PER_LANE, gather, kernel, lanes, launch
 
 MOVING, NEAR_WEIGHT, CHANCE = map(tl.constexpr, (survey.MOVING, survey.NEAR_WEIGHT, survey.CHANCE))
 OBJECT_SEAM, GHOST_SEAM, RESTLESS = map(tl.constexpr, (survey.OBJECT_SEAM, survey.GHOST_SEAM, survey.RESTLESS))
@@ -17,7 +17,7 @@ def seam_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tens
     channels, streams, height, width = samples.shape
     votes = samples.new_empty(6, streams, height, width, dtype=torch.int32)
     inputs = (tensor.contiguous() for tensor in (samples, previous, scene, tolerance))
-    launch(_seam_votes, streams * height * width, *inputs, votes, height, width, CHANNELS=channels)
+    launch(_seam_votes, votes[0].numel(), *inputs, votes, height, width, CHANNELS=channels, num_warps=THREAD_PER_LANE)
     return votes
 
 

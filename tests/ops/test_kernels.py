@@ -40,6 +40,7 @@ POINTERS = {
     **{torch.int8: "*i8", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"},
     **{torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.float64: "*fp64"},
 }
+NUMBERS = {(int, "int64"): "i64", (float, "fp32"): "fp32", (float, "fp64"): "fp64"}
 OPTIONS = ("enable_fp_fusion", "num_warps", "num_stages")
 
 
@@ -77,11 +78,11 @@ def checked_against_torch(twin, operation, calls, running):
 
 
 def type_of(value, annotation):
+    """A real launch types a bare number by its value: 32 bits if it fits, and a constant if it is 1."""
     if torch.is_tensor(value):
         return POINTERS[value.dtype]
-    if isinstance(value, float):
-        return "fp64" if str(annotation) == "fp64" else "fp32"
-    return "i1" if isinstance(value, bool) else "i64"
+    assert (type(value), str(annotation)) in NUMBERS, f"{value!r} is passed as {annotation}"
+    return NUMBERS[type(value), str(annotation)]
 
 
 def recording(run, launches, running):
@@ -90,8 +91,10 @@ def recording(run, launches, running):
         options = {name: value for name, value in keywords.items() if name in OPTIONS}
         fixed = {name: value for name, value in keywords.items() if name not in OPTIONS}
         fixed |= {name: None for name, value in given.items() if value is None}
-        types = {name: type_of(value, program.fn.__annotations__.get(name)) for name, value in given.items()}
-        signature = {name: "constexpr" if name in fixed else types[name] for name in program.arg_names}
+        signature = {
+            name: "constexpr" if name in fixed else type_of(given[name], program.fn.__annotations__[name])
+            for name in program.arg_names
+        }
         may_fuse = not FUSED.isdisjoint(running)
         launches.add(json.dumps([program.fn.__module__, program.fn.__name__, signature, fixed, options, may_fuse]))
         return run(program, *arguments, grid=grid, warmup=warmup, **keywords)
@@ -170,6 +173,7 @@ def test_kernels_compile_to_ieee_arithmetic(architecture, kernel_run):
     assert len(compiled) == len(launches)
     for kernel, (*_, may_fuse) in zip(compiled, launches, strict=True):
         assert kernel["cubin_bytes"] > 0
+        assert kernel["shared_bytes"] <= 48 * 1024, kernel["name"]  # what every card has
         assert not re.findall(r"\S*\.(?:approx|full|ftz|tf32)\b\S*", kernel["ptx"]), kernel["name"]
         fused = re.findall(r"\b(?:fma|mad)\.\S*f32|\b(?:mul|add|sub)\.f32", kernel["ptx"])
         assert may_fuse or not fused, kernel["name"]
