@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuseg._core.options import current_options, options
 from gpuseg.ops.slots import sum_floats, sum_in_float64
 
 # These lack most of PyTorch's indexing, so their bits are moved under a signed type.
@@ -51,9 +52,10 @@ class _Spread(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
-        ctx.count = inputs[0].shape[2]
+        ctx.count, ctx.options = inputs[0].shape[2], current_options()
         ctx.save_for_backward(inputs[1])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple:
-        return sum_slots(gradient, ctx.saved_tensors[0], ctx.count).to(gradient.dtype), None
+        with options(**ctx.options._asdict()):  # on CUDA this runs in another thread, which has none of the caller's
+            return sum_slots(gradient, ctx.saved_tensors[0], ctx.count).to(gradient.dtype), None
