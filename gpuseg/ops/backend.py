@@ -1,6 +1,7 @@
 """Chooses between an operation and its Triton twin."""
 
 import os
+import shutil
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
@@ -19,11 +20,17 @@ def _has_triton() -> bool:
     return find_spec("triton") is not None
 
 
+@cache
+def _has_c_compiler() -> bool:
+    """Triton builds its launchers with one, and slim CUDA containers have none."""
+    return bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+
+
 def uses_kernels(device: torch.device) -> bool:
     """Say whether the current options send work on this device to the Triton kernels."""
     backend = current_options().backend
     if backend != "triton":
-        return backend == "auto" and device.type == "cuda" and _has_triton()
+        return backend == "auto" and device.type == "cuda" and _has_triton() and _has_c_compiler()
     if not _has_triton():
         raise ValueError('backend="triton" needs the triton package; install it, or use backend="auto"')
     if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":

@@ -37,8 +37,8 @@ class ShotDetector(nn.Module):
     ([[], [], [], [20]], [])
     """
 
-    version: Tensor  # () int64
-    seen: Tensor  # () int64 frames so far
+    format_version: Tensor  # () int64
+    frames_seen: Tensor  # () int64 frames so far
     layout: Tensor  # int64: (C, H, W) for one stream, (B, C, H, W) for many, empty before the first call
     recent: Tensor  # (B, context, C, SIDE, SIDE) int32 thumbnails of the latest frames
     marks: Tensor  # (B, MARKS) int64 progress of a fade

@@ -193,6 +193,13 @@ def test_without_triton_auto_falls_back_and_triton_is_refused(monkeypatch):
         segment.felzenszwalb(torch.zeros(8, 8))
 
 
+def test_without_a_c_compiler_auto_falls_back(monkeypatch):
+    monkeypatch.setattr(backend, "_has_c_compiler", backend._has_c_compiler.__wrapped__)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", "")
+    assert not backend.uses_kernels(torch.device("cuda"))
+
+
 def test_kernels_are_refused_on_the_cpu_outside_the_interpreter(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with gpuseg.options(backend="triton"), pytest.raises(ValueError, match="needs CUDA tensors"):
