@@ -94,6 +94,8 @@ class Counter(TorchDispatchMode):
         self.counts.waits += name in WAITS or by_mask
 
         known = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+        if name == "lift_fresh":  # memory that was allocated outside the dispatcher, such as NumPy's
+            known.clear()
         for output in tensors_in(result):
             if (storage := output.untyped_storage()).data_ptr() not in known:
                 self._add_bytes(storage.nbytes())

@@ -18,7 +18,6 @@ from benchmarks.counters import count
 from benchmarks.workloads import WORKLOADS
 
 COLUMNS = ["Stage", "Input", "ms an item", "Speed", "Peer", "Peak MB", "Operations", "Waits", "Moved MB"]
-SMALL = 0.1  # of the usual size, at which batches of 8 and of 1 are counted
 TINY = 0.01
 WORTH_REPEATING = 0.5  # seconds
 
@@ -84,7 +83,8 @@ def rows(bench, workload):
 
 def batching(bench, workload):
     """A batch takes as many rounds as its slowest item, so one item is measured by the mean over the eight."""
-    tensors = [tensor.to(bench.device) for tensor in workload.inputs(8, SMALL)]
+    tensors = [tensor.to(bench.device) for tensor in workload.inputs(8, TINY if bench.quick else 1)]
+    workload.run(*(tensor[:1] for tensor in tensors))  # fills any cache of constants
     together = count(partial(workload.run, *tensors), bench.device).operations
     alone = [
         count(partial(workload.run, *(tensor[item : item + 1] for tensor in tensors)), bench.device).operations

@@ -1,4 +1,5 @@
 import pytest
+import numpy as np
 import torch
 
 from benchmarks.counters import Counter, Counts, count
@@ -37,3 +38,7 @@ def test_bytes_moved():
 def test_linear_algebra_waits_where_it_checks_for_errors(name, waits):
     operands = [torch.eye(3)] * (2 if name.startswith(("solve", "lstsq")) else 1)
     assert count(lambda: getattr(torch.linalg, name)(*operands), torch.device("cpu")).waits == waits
+
+
+def test_memory_from_numpy_counts():
+    assert count(lambda: torch.from_numpy(np.empty(1000)), torch.device("cpu")).peak_bytes == 8000

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.options import current_options
 from gpuseg._core.points import Points
 
 TINY = torch.finfo(torch.float64).tiny
@@ -17,7 +18,7 @@ def row_slices(values: Tensor) -> list[slice]:
     """Cut the N of (B, N, D) values so that a few float64 copies of a slice fit in a chunk."""
     batch, count, features = values.shape
     budget = chunk_bytes(values.device) // 32
-    budget = budget if values.is_cuda else min(budget, CPU_VALUES)
+    budget = budget if values.is_cuda or current_options().chunk_bytes else min(budget, CPU_VALUES)
     step = max(64, features, budget // max(1, batch * features))  # fewer rows would starve a matrix product
     return [slice(start, start + step) for start in range(0, count, step)]
 
