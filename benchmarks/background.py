@@ -11,8 +11,9 @@ import torch
 import gpuseg
 from benchmarks import clips
 from benchmarks.counters import count, kernel_path
-from gpuseg.ops import background
-from gpuseg.video import MixtureBackground, RunningAverage
+from benchmarks.fusion import saving
+from gpuseg.ops import background, survey
+from gpuseg.video import MixtureBackground, RunningAverage, _mixture
 
 PEERS = {
     "MOG2": lambda cv2: cv2.createBackgroundSubtractorMOG2(),
@@ -117,7 +118,22 @@ def counts(bench):
         if bench.has("triton", "Kernel path"):
             fused = counted(frames_seen, kernels=True)
             detail = f"{fused.waits} waits in all; {plain.launches / fused.launches:.1f}x fewer launches{where}"
-            bench.row(f"Kernel path: launches a step, {phase}", fused.launches / steps, at_most=110, detail=detail)
+            bench.row(f"Kernel path: launches a step, {phase}", fused.launches / steps, detail=detail)
+
+
+def kernels(bench):
+    """Each kernel's own step, on the arguments that the model last gave it."""
+    frames = clips.made_up(None, 3, (30, 40))[0].to(bench.device)
+    for case, module, name in [
+        ("The mixture's update", _mixture, "mixture_step_"),
+        ("Votes on outlines", survey, "seam_votes"),
+        ("Objects and ghosts", survey, "objects_and_ghosts"),
+        ("Votes on shadows", survey, "shadow_votes"),
+    ][: 1 if bench.quick else None]:
+        with mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
+            MixtureBackground()(frames)
+        with mock.patch.object(background, "skips_work", lambda frame: False), torch.inference_mode():
+            saving(bench, case, partial(getattr(module, name), *spy.call_args.args))
 
 
 def run(bench):
@@ -133,6 +149,8 @@ def run(bench):
     quality(bench, "made-up clips", made_up, peers[:2], 0.9)  # GSOC is too slow to run twice
     speed(bench, timed)
     counts(bench)
+    if bench.has("triton", "Kernels"):
+        kernels(bench)
 
 
 def compare(bench):

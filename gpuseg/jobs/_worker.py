@@ -81,12 +81,12 @@ class Worker:
         """Gather images up to the limit, or one that is past it, with the reports of those that need no work."""
         batch: list[Loaded] = []
         settled: list[Report] = []
-        total = 0
+        total, limit = 0, self._max_pixels  # read once a batch, since the computing thread may lower it at any time
         for item in items:
             pixels = _pixels(item) if isinstance(item, Loaded) else 0
-            if (batch and pixels and total + pixels > self._max_pixels) or len(batch) + len(settled) == BATCH_IMAGES:
+            if (batch and pixels and total + pixels > limit) or len(batch) + len(settled) == BATCH_IMAGES:
                 yield self._transfer.upload(batch), settled
-                batch, settled, total = [], [], 0
+                batch, settled, total, limit = [], [], 0, self._max_pixels
             total += pixels
             if isinstance(item, Loaded):
                 batch.append(item)
