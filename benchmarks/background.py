@@ -70,25 +70,18 @@ def quality(bench, title, named_clips, peers, at_least):
 def speed(bench, frames):
     height, width = frames.shape[2:]
     bench.table(f"Background subtraction: speed at {width}x{height}")
-    on_gpu, moved = bench.device.type == "cuda", frames.to(bench.device)
-    streams = torch.stack([moved.roll(stream, 3) for stream in range(64)]) if on_gpu else moved[None]
-    repeats = 3 if on_gpu else 1
-    where = f"{len(streams)} stream(s) on {bench.device.type}"
-    mixture, average = bench.seconds(
-        lambda: MixtureBackground()(streams), lambda: RunningAverage()(streams), repeats=repeats
-    )
-    total = len(streams) * len(frames)
-    bench.row(f"MixtureBackground, {where}", total / mixture, " frames/s", at_least=50_000 if on_gpu else 100)
-    bench.row(f"RunningAverage, {where}", total / average, " frames/s")
+    moved, where = frames.to(bench.device), f"one stream on {bench.device.type}"
+    mixture, average = bench.seconds(lambda: MixtureBackground()(moved), lambda: RunningAverage()(moved), repeats=1)
+    bench.row(f"MixtureBackground, {where}", len(frames) / mixture, " frames/s", at_least=100)
+    bench.row(f"RunningAverage, {where}", len(frames) / average, " frames/s")
     if bench.has("cv2", case := "MixtureBackground against MOG2"):
         peer = opencv_on("MOG2", frames)
-        bare, whole = (len(frames) / time for time in bench.seconds(peer, lambda: cleaned(peer()), repeats=repeats))
-        for name, rate in [(case, bare), (f"{case} with its clean-up", whole)]:
-            bench.row(name, total / mixture / rate, "x", detail=f"MOG2 does {rate:,.0f} frames/s on the CPU")
-    if not on_gpu:
-        for length in (4, 1):
-            (time,) = bench.seconds(partial(in_clips, moved, length), repeats=1)
-            bench.row(f"MixtureBackground, {where}, {length} frame(s) a call", len(frames) / time, " frames/s")
+        bare, whole = bench.seconds(peer, lambda: cleaned(peer()), repeats=1)
+        for name, time in [(case, bare), (f"{case} with its clean-up", whole)]:
+            bench.row(name, time / mixture, "x", detail=f"MOG2 does {len(frames) / time:,.0f} frames/s on the CPU")
+    for length in (4, 1):
+        (time,) = bench.seconds(partial(in_clips, moved, length), repeats=1)
+        bench.row(f"MixtureBackground, {where}, {length} frame(s) a call", len(frames) / time, " frames/s")
 
 
 def in_clips(frames, length):

@@ -149,7 +149,17 @@ def ndimage_means(ndimage, image, labels):
 SKIMAGE, SKLEARN, OPENCV = "scikit-image:skimage.segmentation", "scikit-learn:sklearn.cluster", "OpenCV:cv2"
 TWENTY = {"max_iter": 20, "tol": 0}
 WORKLOADS = [
-    Workload("Felzenszwalb", photographs, segment.felzenszwalb, {SKIMAGE: lambda m, x: m.felzenszwalb(x, 300)}),
+    Workload(
+        "Felzenszwalb",
+        photographs,
+        segment.felzenszwalb,
+        {
+            SKIMAGE: lambda m, x: m.felzenszwalb(x, 300),
+            "OpenCV, at 4 neighbours:cv2": lambda m, x: m.ximgproc.segmentation.createGraphSegmentation(
+                0.8, 300, 20
+            ).processImage(x),
+        },
+    ),
     Workload(
         "SLIC, 300",
         photographs,
