@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, pad_into_chunk
+from gpuseg._core.chunks import Chunk, check_size, crop, pad_into_chunk
 from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.options import current_options
+from gpuseg._core.sizes import MAX_PIXELS, group_by_size
 from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]

@@ -1,7 +1,7 @@
 """The piece of a batch that a stage sees, and how items of mixed sizes come to share one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,9 +9,7 @@ from torch import Tensor
 
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.memory import check_fits
-
-MAX_PIXELS = 2**28  # of an image or a chunk: an edge's pixel and its direction share 32 bits
-FREE_PADDING = 2**16  # pixels of padding that cost less than starting another chunk
+from gpuseg._core.sizes import MAX_PIXELS
 
 
 @dataclass(frozen=True)
@@ -57,21 +55,6 @@ def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: t
     if math.prod(size) > MAX_PIXELS:
         raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
     check_fits(what, math.prod(size) * bytes_per_pixel, device, remedy)
-
-
-def group_by_size(sizes: dict[int, tuple[int, ...]], max_pixels: int) -> Iterator[list[int]]:
-    """Yield groups of items that fit in `max_pixels` once padded, and are no more than a third padding."""
-    group: list[int] = []
-    canvas: tuple[int, ...] = ()
-    pixels = 0
-    for item in sorted(sizes, key=sizes.__getitem__):
-        size = sizes[item]
-        canvas, pixels = tuple(map(max, canvas or size, size)), pixels + math.prod(size)
-        if group and (len(group) + 1) * math.prod(canvas) > min(max_pixels, 1.5 * pixels + FREE_PADDING):
-            yield group
-            group, canvas, pixels = [], size, math.prod(size)
-        group.append(item)
-    yield group
 
 
 def crop(padded: Tensor, size: Sequence[int]) -> Tensor:

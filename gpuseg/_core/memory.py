@@ -1,11 +1,9 @@
 """How much memory a device has, and how much of it one chunk may take."""
 
-import os
-import sys
-
 import torch
 
 from gpuseg._core.options import current_options
+from gpuseg._core.sizes import check_room, host_bytes
 
 CPU_CHUNK_BYTES = 80 * 2**20  # two or three photographs: the arrays of one step then stay in the cache
 
@@ -14,9 +12,7 @@ def device_bytes(device: torch.device) -> int:
     """Return the memory that the device has in all."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    if sys.platform == "win32":  # no sysconf: the allocator is left to refuse
-        return sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return host_bytes()
 
 
 def chunk_bytes(device: torch.device) -> int:
@@ -34,7 +30,4 @@ def chunk_bytes(device: torch.device) -> int:
 
 def check_fits(what: str, needed: int, device: torch.device, remedy: str) -> None:
     """Refuse work that the device could not hold, before any of it is allocated."""
-    if needed > (total := device_bytes(device)):
-        raise ValueError(
-            f"{what} needs about {needed / 2**30:,.1f} GiB, and {device} has {total / 2**30:,.1f} GiB; {remedy}"
-        )
+    check_room(what, needed, str(device), device_bytes(device), remedy)

@@ -13,7 +13,7 @@ from typing import BinaryIO, ParamSpec
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from gpuseg._core.chunks import MAX_PIXELS
+from gpuseg._core.sizes import MAX_PIXELS
 
 FilePath = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
