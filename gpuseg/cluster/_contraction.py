@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from gpuseg._core.chunks import MAX_PIXELS
+from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.cluster._merges import Merges
 from gpuseg.cluster._ties import NO_PAIR, Ties
 from gpuseg.ops import edges

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import MAX_PIXELS, Chunk, check_size, crop, group_by_size, join_padded, pad_into_chunk
+from gpuseg._core.chunks import Chunk, check_size, crop, join_padded, pad_into_chunk
 from gpuseg._core.memory import check_fits, chunk_bytes
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.sizes import MAX_PIXELS, group_by_size
 
 Tables = Sequence[Tensor]  # each (B, length, ...), or (B,) for a number per item
 

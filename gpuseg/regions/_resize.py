@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import MAX_PIXELS
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
+from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._shapes import resized_maps
 

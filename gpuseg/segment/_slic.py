@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
-from gpuseg._core.chunks import MAX_PIXELS, Chunk
+from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
+from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._pixels import Weighting
 from gpuseg.ops.blur import gaussian_blur
 from gpuseg.ops.constants import table

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gpuseg._core.chunks import group_by_size, join_padded
+from gpuseg._core.chunks import join_padded
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
 from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.sizes import group_by_size
 from gpuseg.sift._keypoints import Keypoints
 
 Record = TypeVar("Record", bound=tuple)

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import Chunk, group_by_size
+from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.parameters import check_flag
 from gpuseg._core.precision import full_precision
+from gpuseg._core.sizes import group_by_size
 from gpuseg.cluster import Codebook
 from gpuseg.regions._histograms import count_bins
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits

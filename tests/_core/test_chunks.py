@@ -6,9 +6,9 @@ import torch
 import gpuseg
 from gpuseg._core import memory
 from gpuseg._core.batch import Batch
-from gpuseg._core.chunks import group_by_size
 from gpuseg._core.options import Options, current_options
 from gpuseg._core.precision import full_precision
+from gpuseg._core.sizes import group_by_size
 from gpuseg._core.workers import map_in_order
 from tests.samples import scenes
 
