@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.chunks import Chunk, check_size, crop, pad_into_chunk
+from gpuseg._core.chunks import Chunk, Padded, check_size, crop, pad_into_chunk, pad_to
+from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import chunk_bytes
 from gpuseg._core.options import current_options
 from gpuseg._core.sizes import MAX_PIXELS, group_by_size
@@ -40,15 +41,22 @@ class _Stack(NamedTuple):
 
 
 class Batch:
-    """The checked per-pixel arguments of a public function: `images`, `labels` or both, and a `mask`."""
+    """The checked per-pixel arguments of a public function: `images`, `labels` or both, and a `mask`.
 
-    def __init__(self, **arguments: Tensors | None) -> None:
+    `Padded` images stand for the tensor that they hold, except that each chunk knows its items' own sizes.
+    """
+
+    def __init__(self, **arguments: Tensors | Padded | None) -> None:
         if arguments.get("mask") is None:
             arguments.pop("mask", None)
         self._name = "images" if "images" in arguments else "labels"
         self.is_list = isinstance(arguments[self._name], list | tuple)
+        self._padded: Padded | None = None
         if self.is_list:
             self._stacks = _check_lists(self._name, arguments)
+        elif isinstance(padded := arguments[self._name], Padded):
+            self._stacks = [_check_stack(arguments | {"images": padded.images})]
+            self._padded = _check_padded(padded.sizes, self._stacks[0])
         else:
             self._stacks = [_check_stack(arguments)]
 
@@ -71,6 +79,10 @@ class Batch:
     def size(self, item: int = 0) -> tuple[int, ...]:
         """Return the (H, W) or (D, H, W) of the tensor, or of an item of the list."""
         return self._stacks[item].shape[1:]
+
+    def item_sizes(self) -> Sequence[tuple[int, ...]]:
+        """Return the own size of each item of a list or of `Padded` images, or the one size of a tensor."""
+        return self._padded.sizes if self._padded else [stack.shape[1:] for stack in self._stacks]
 
     def map(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
         """As `run`, for a `stage` that gives (B, ..., *size) maps: return them in the form that came in."""
@@ -120,12 +132,17 @@ class Batch:
     def _chunk(self, items: Sequence[int]) -> Chunk:
         if self.is_list:
             return pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items])
+        if self._padded and items:
+            assert self._stacks[0].mask is not None
+            return self._padded.chunk(self._stacks[0].mask, items)
         return self._stacks[0].chunk(None if len(items) == len(self) else slice(items[0], items[-1] + 1), items)
 
     def _as_given(self, parts: Parts, *, cropped: bool) -> Tensor | list[Tensor]:
         if self.is_list:
             return self._as_list(parts, cropped)
         for items, part in parts:
+            if cropped and self._padded:
+                part = pad_to(part, self.size(), MASKED if part.dtype == torch.int64 else 0)
             if len(items) == len(self):
                 return part[0] if self.is_single() else part
             if items[0] == 0:
@@ -164,6 +181,18 @@ def _check_stack(arguments: dict, suffix: str = "") -> _Stack:
 
     mask, labels = aligned("mask", inputs.check_mask), aligned("labels", inputs.check_integer_tensor)
     return _Stack(images, mask, labels, single, shape, lead.device)
+
+
+def _check_padded(given: Sequence[Sequence[int]], stack: _Stack) -> Padded:
+    sizes, (count, *canvas) = [tuple(size) for size in given], stack.shape
+    if stack.single or stack.images is None or stack.mask is None or stack.labels is not None:
+        raise ValueError("padded images need a batch axis and a mask, and take no labels")
+    if len(sizes) != count:
+        raise ValueError(f"padded images must have a size for each of their {count} items, got {len(sizes)}")
+    for size in set(sizes):
+        if len(size) != len(canvas) or not all(0 < own <= room for own, room in zip(size, canvas, strict=True)):
+            raise ValueError(f"padded images must have sizes that fit their canvas of {tuple(canvas)}, got {size}")
+    return Padded(stack.images, sizes)
 
 
 def _check_lists(lead_name: str, arguments: dict) -> list[_Stack]:

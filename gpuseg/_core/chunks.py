@@ -49,6 +49,23 @@ class Chunk:
         return per_item[torch.tensor(self.items, device=per_item.device)]
 
 
+@dataclass(frozen=True)
+class Padded:
+    """Images of mixed sizes that already share a tensor, and so need no tensor calls of their own, as a list's do.
+
+    It goes with a (B, *canvas) mask that is False in the padding.
+    """
+
+    images: Tensor  # (B, C, *canvas), zero in the padding at the far end of each axis
+    sizes: Sequence[tuple[int, ...]]  # each item's own
+
+    def chunk(self, mask: Tensor, items: Sequence[int]) -> Chunk:
+        """Return a run of items, without the padding that none of them needs."""
+        rows = slice(items[0], items[-1] + 1)
+        canvas, extent = _shared_canvas(self.sizes[rows], mask.device)
+        return Chunk(crop(self.images[rows], canvas), crop(mask[rows], canvas).contiguous(), None, extent, items)
+
+
 def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: torch.device) -> None:
     """Refuse an item that no chunk could hold."""
     what, remedy = f"{name} of size {size}", "resize it or cut it into tiles"
@@ -65,6 +82,13 @@ def crop(padded: Tensor, size: Sequence[int]) -> Tensor:
     return padded
 
 
+def pad_to(maps: Tensor, size: Sequence[int], fill: int) -> Tensor:
+    """Return (..., *size) maps with `fill` at the far end of each axis, or `maps` itself if it has that size."""
+    lacking = [room - length for room, length in zip(size, maps.shape[-len(size) :], strict=True)]
+    ends = [end for count in reversed(lacking) for end in (0, count)]
+    return torch.nn.functional.pad(maps, ends, value=fill) if any(lacking) else maps
+
+
 def pad_together(singles: Sequence[Tensor], size: Sequence[int], fill: int) -> Tensor:
     """Join (1, ..., *own size) tensors into one of (B, ..., *size), with `fill` at the far end of each axis."""
     first, dims = singles[0], len(size)
@@ -76,20 +100,24 @@ def pad_together(singles: Sequence[Tensor], size: Sequence[int], fill: int) -> T
     return padded
 
 
+def _shared_canvas(sizes: Sequence[tuple[int, ...]], device: torch.device) -> tuple[tuple[int, ...], Tensor | None]:
+    """Return the least size that holds each of `sizes`, and the `extent` of a chunk of them."""
+    canvas = tuple(map(max, zip(*sizes, strict=True)))
+    return canvas, torch.tensor(sizes, device=device) if len(set(sizes)) > 1 else None
+
+
 def pad_into_chunk(singles: list[Chunk]) -> Chunk:
     """Join chunks of one item each, with the same channels and dtype, into one."""
     first, sizes = singles[0], [single.size for single in singles]
     device = (first.labels if first._images is None else first._images).device
-    canvas = tuple(map(max, zip(*sizes, strict=True)))
-    ragged = len(set(sizes)) > 1
+    canvas, extent = _shared_canvas(sizes, device)
     images = None if first._images is None else pad_together([single.images for single in singles], canvas, 0)
     labels = None if first._labels is None else pad_together([single.labels for single in singles], canvas, -1)
     mask = None
-    if ragged or any(single.mask is not None for single in singles):
+    if extent is not None or any(single.mask is not None for single in singles):
         keep = torch.ones((), dtype=torch.bool, device=device)
         masks = [keep.expand(1, *single.size) if single.mask is None else single.mask for single in singles]
         mask = pad_together(masks, canvas, False)
-    extent = torch.tensor(sizes, device=device) if ragged else None
     return Chunk(images, mask, labels, extent, [single.items[0] for single in singles])
 
 

@@ -6,6 +6,8 @@ from gpuseg._core.options import current_options
 from gpuseg._core.sizes import check_room, host_bytes
 
 CPU_CHUNK_BYTES = 80 * 2**20  # two or three photographs: the arrays of one step then stay in the cache
+# From the CUDA runtime and Triton, from the CPU's allocator, and from cuBLAS, cuSOLVER and cuDNN
+OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
 
 
 def device_bytes(device: torch.device) -> int:
@@ -26,6 +28,13 @@ def chunk_bytes(device: torch.device) -> int:
         return CPU_CHUNK_BYTES
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + cached) // 2
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Say whether an error means that the host or a device ran out of memory, so that less work might succeed."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in OUT_OF_MEMORY_WORDS)
 
 
 def check_fits(what: str, needed: int, device: torch.device, remedy: str) -> None:

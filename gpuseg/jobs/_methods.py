@@ -6,12 +6,14 @@ from torch import Tensor
 
 from gpuseg import segment
 from gpuseg._core.batch import Tensors
+from gpuseg._core.chunks import Padded
+from gpuseg.segment._hierarchy import hierarchy_cut
 
 DEFAULT_LEVEL = 0.4
 
 
 def hierarchy(
-    images: Tensors,
+    images: Tensors | Padded,
     *,
     n_segments: int | None = None,
     level: float | None = None,
@@ -21,10 +23,7 @@ def hierarchy(
     """Return one cut of each image's `segment.hierarchy`."""
     if n_segments is None and level is None:
         level = DEFAULT_LEVEL
-    trees = segment.hierarchy(images, mask=mask, n_leaves=n_leaves)
-    if isinstance(trees, list):
-        return [tree.cut(n_segments, level=level) for tree in trees]
-    return trees.cut(n_segments, level=level)
+    return hierarchy_cut(images, n_segments, level, n_leaves, mask)
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:

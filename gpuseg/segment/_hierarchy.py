@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch, Tensors
-from gpuseg._core.chunks import Chunk, crop
+from gpuseg._core.chunks import Chunk, Padded, crop
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
@@ -16,6 +16,8 @@ from gpuseg.segment._feature_maps import Maps, check_features
 from gpuseg.segment._grouping import group_leaves
 from gpuseg.segment._region_tree import Hierarchy
 from gpuseg.segment._superpixels import superpixel_labels
+
+BYTES_PER_PIXEL, BYTES_PER_VALUE = 200, 40
 
 
 @full_precision
@@ -41,18 +43,39 @@ def hierarchy(
     >>> tree.cut(n_segments=3)[0, 25::50], tree.cut(n_segments=2)[0, 25::50]
     (tensor([0, 1, 2]), tensor([0, 1, 1]))
     """
+    batch, n_leaves = _checked(images, mask, n_leaves)
+    maps = None if features is None else check_features(features, images)
+    parts = batch.run(
+        lambda chunk: _grow(chunk, n_leaves, maps),
+        bytes_per_pixel=BYTES_PER_PIXEL + _feature_bytes(maps, images),
+        bytes_per_value=BYTES_PER_VALUE,
+    )
+    return _as_list(batch, parts) if batch.is_list else _joined([part for _, part in parts], batch.is_single())
+
+
+@full_precision
+def hierarchy_cut(
+    images: Tensors | Padded, n_segments: int | None, level: float | None, n_leaves: int, mask: Tensors | None
+) -> Tensor | list[Tensor]:
+    """Return one cut of each image's `hierarchy`. Trees are cut a chunk at a time, and not kept."""
+    batch, n_leaves = _checked(images, mask, n_leaves)
+    return batch.map(
+        lambda chunk: _grow(chunk, n_leaves, None).cut(n_segments, level=level),
+        bytes_per_pixel=BYTES_PER_PIXEL,
+        bytes_per_value=BYTES_PER_VALUE,
+    )
+
+
+def _checked(images: Tensors | Padded, mask: Tensors | None, n_leaves: int) -> tuple[Batch, int]:
     batch = Batch(images=images, mask=mask)
     if batch.spatial_dims != 2:
         raise ValueError("images must be 2-D, got volumes; pass their slices as a batch, or use segment.agglomerative")
-    n_leaves = check_integer("n_leaves", n_leaves, minimum=1)
-    maps = None if features is None else check_features(features, images)
+    return batch, check_integer("n_leaves", n_leaves, minimum=1)
 
-    def stage(chunk: Chunk) -> Hierarchy:
-        leaves, colors = superpixel_labels(chunk, n_leaves), appearance(chunk)
-        return Hierarchy(leaves, group_leaves(chunk, leaves, colors, maps), colors)
 
-    parts = batch.run(stage, bytes_per_pixel=200 + _feature_bytes(maps, images), bytes_per_value=40)
-    return _as_list(batch, parts) if batch.is_list else _joined([part for _, part in parts], batch.is_single())
+def _grow(chunk: Chunk, n_leaves: int, maps: Maps | None) -> Hierarchy:
+    leaves, colors = superpixel_labels(chunk, n_leaves), appearance(chunk)
+    return Hierarchy(leaves, group_leaves(chunk, leaves, colors, maps), colors)
 
 
 def _feature_bytes(maps: Maps | None, images: Tensors) -> int:

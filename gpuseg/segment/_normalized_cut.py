@@ -67,8 +67,7 @@ def normalized_cut(
     n_superpixels = check_integer("n_superpixels", n_superpixels, minimum=n_segments)
     grids = None if features is None else check_features(features, images, batch.spatial_dims)
 
-    stacks = [images] if isinstance(images, Tensor) else images
-    pixels = [math.prod(stack.shape[-batch.spatial_dims :]) for stack in stacks]
+    pixels = map(math.prod, batch.item_sizes())
     _graphs_at_once(min(n_superpixels, max(pixels, default=1)), batch.device, "ask for fewer segments or superpixels")
     patches = max((math.prod(grid.shape[1:]) for grid in (() if grids is None else grids)), default=1)
     patch_step = items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")

@@ -80,7 +80,7 @@ def slic(
         clusters = cluster_pixels(features, list_cells(grid, chunk.mask, n_segments), max_iter)
         return connect(clusters.view(shape), features, n_segments, is_masked=chunk.mask is not None)
 
-    bytes_per_pixel, bytes_per_value = _working_bytes(images, batch.spatial_dims, n_segments)
+    bytes_per_pixel, bytes_per_value = _working_bytes(batch, n_segments)
     return batch.map(segment, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
 
 
@@ -91,10 +91,9 @@ def _relative_spacing(spacing: Sequence[float] | None, dims: int) -> list[float]
     return [step / min(steps) for step in steps]
 
 
-def _working_bytes(images: Tensors, dims: int, n_segments: int) -> tuple[int, int]:
+def _working_bytes(batch: Batch, n_segments: int) -> tuple[int, int]:
     """Estimate the memory for a pixel and for each of its channels. Cells add to it when they are small."""
-    items = [images] if isinstance(images, Tensor) else images
-    fewest_pixels = min((math.prod(item.shape[-dims:]) for item in items), default=1)
+    dims, fewest_pixels = batch.spatial_dims, min(map(math.prod, batch.item_sizes()), default=1)
     cells_per_pixel = min(n_segments / fewest_pixels, 1)
     return int(60 * dims + 40 * 3**dims * cells_per_pixel), int(32 + 64 * cells_per_pixel)
 
