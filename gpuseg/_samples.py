@@ -1,6 +1,9 @@
 """The forms that a training sample takes, for `transforms`."""
 
-from collections.abc import Callable, Mapping
+import copy
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +43,35 @@ def each(function: Callable[..., Any], *values: Any) -> Any:
     if isinstance(values[0], list | tuple):
         return [function(*items) for items in zip(*values, strict=True)]
     return function(*values)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Apply `function` to the tensors in nested mappings, tuples, lists and dataclasses.
+
+    A container is copied if something in it changes, and keeps its type unless it is a read-only mapping.
+    """
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, Mapping):
+        old = dict(value)
+    elif isinstance(value, tuple | list):
+        old = dict(enumerate(value))
+    elif dataclasses.is_dataclass(type(value)):
+        old = {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+    else:
+        return value
+    new = {key: map_tensors(function, part) for key, part in old.items()}
+    if all(map(operator.is_, new.values(), old.values())):
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))(list(new.values()))
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        return new
+    result = copy.copy(value)
+    put: Any = operator.setitem if isinstance(value, Mapping | list) else object.__setattr__  # frozen ones too
+    for key, part in new.items():
+        put(result, key, part)
+    return result
 
 
 def pixels(image: Any) -> Any:

@@ -5,9 +5,10 @@ Such an image becomes a dict, so that it can carry its "segments".
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
@@ -15,12 +16,13 @@ from torchvision import tv_tensors
 from gpuseg import regions, segment
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_flag
+from gpuseg._prefetch import lane_for, prefetched
 from gpuseg._samples import Fields, as_mask, each, field, keeps, pixels, updated
 from gpuseg.io._files import FilePath
 from gpuseg.jobs._methods import labelling_function
 from gpuseg.jobs._stored import StoredLabels
 
-__all__ = ["FILL", "AddRegionGraph", "AddSegments", "RelabelSegments", "WithSegments"]
+__all__ = ["FILL", "AddRegionGraph", "AddSegments", "Prefetch", "RelabelSegments", "WithSegments"]
 
 # The `fill` for torchvision's transforms that pad or warp. Their default, 0, is the label of a real region.
 FILL = {tv_tensors.Mask: MASKED, "others": 0}
@@ -147,6 +149,38 @@ def _region_graph(image: Any, labels: Tensor) -> dict[str, Tensor]:
     if labels.ndim == 2:
         return graph
     return graph | {name: regions.pack(graph[name], borders.counts) for name in ("x", "pos")} | {"batch": batch}
+
+
+class Prefetch:
+    """Iterate over a loader's batches, moved to `device` and transformed, each while the caller uses the one before.
+
+    The transform runs on a thread, and on CUDA on a stream, of its own. Batches and errors come in the loader's order.
+
+    Args:
+        loader: a `DataLoader`, or any iterable of batches. Each loop over the `Prefetch` is one loop over it.
+        transform: takes a batch whose tensors are on the device, as `AddSegments` does.
+
+    >>> loader = [{"image": torch.tensor([[[[0, 0, 255, 255]]]], dtype=torch.uint8)}]
+    >>> for batch in Prefetch(loader, AddSegments(segment.superpixels, n_segments=2), "cpu"):
+    ...     batch["segments"]
+    Mask([[[0, 0, 1, 1]]])
+    """
+
+    def __init__(
+        self, loader: Iterable[Any], transform: Callable[[Any], Any], device: torch.device | str | int
+    ) -> None:
+        if not (isinstance(loader, Iterable) or hasattr(loader, "__getitem__")):
+            raise TypeError(f"loader must be an iterable of batches, such as a DataLoader, got {type(loader).__name__}")
+        if not callable(transform):
+            raise TypeError(f"transform must be callable, such as AddSegments(), got {type(transform).__name__}")
+        self.loader, self.transform = loader, transform
+        self._lane = lane_for(torch.device(device))
+
+    def __len__(self) -> int:
+        return len(self.loader)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        return prefetched(self.loader, self.transform, self._lane)
 
 
 class WithSegments(Dataset):
