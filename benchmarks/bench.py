@@ -75,10 +75,10 @@ class Bench:
                     continue  # warming up is lost in so long a run
                 if repeat > 1 and self.device.type == "cuda" and seen[1] > 1:
                     continue  # a peer on the CPU, while time on the GPU is scarce
-                self._synchronize()
+                self.synchronize()
                 start = time.perf_counter()
                 function()
-                self._synchronize()
+                self.synchronize()
                 seen.append(time.perf_counter() - start)
         return [statistics.median(seen[1:] or seen) for seen in times]
 
@@ -88,6 +88,6 @@ class Bench:
         detail = f"{our_time:,.1f} ms against {their_time:,.1f} ms" + (" each" if items > 1 else "")
         self.row(case, their_time / our_time, "x", at_least=at_least, detail=detail)
 
-    def _synchronize(self):
+    def synchronize(self):
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)

@@ -5,6 +5,7 @@ Each module has `run(bench)`, which prints its tables. Those of one stage also h
 """
 
 from importlib import import_module
+from typing import NamedTuple
 
 NAMES = [
     "throughput",
@@ -29,4 +30,19 @@ NAMES = [
     "grabcut",
     "jobs",
 ]
-STAGES = {name: import_module(f"benchmarks.{name}") for name in NAMES}
+
+
+class Stage(NamedTuple):
+    """A module that is imported when used, so that one which cannot be takes no other along."""
+
+    module: str
+
+    def run(self, bench):
+        import_module(self.module).run(bench)
+
+    def compare(self, bench):
+        module = import_module(self.module)
+        return module.compare(bench) if hasattr(module, "compare") else ()
+
+
+STAGES = {name: Stage(f"benchmarks.{name}") for name in NAMES}

@@ -31,20 +31,28 @@ def rate(bench, case, function, items, unit, at_least):
         )
 
 
-def segmenters(bench, on_gpu):
-    images = data.photographs(128 if on_gpu else 2).to(bench.device)
-    for method, target in [(segment.felzenszwalb, 2000), (segment.superpixels, 2000), (segment.slic, 5000)]:
-        rate(
-            bench,
-            f"{method.__name__}, batch {len(images)}",
-            partial(method, images),
-            len(images),
-            "photographs",
-            target,
-        )
-    small = data.resized(data.photographs(64 if on_gpu else 2), (224, 224)).to(bench.device)
+def both_sizes(bench, on_gpu):
+    """Return a batch of whole photographs, and one of a training loop's size."""
+    small = data.resized(data.photographs(64 if on_gpu else 2), (224, 224))
+    return data.photographs(128 if on_gpu else 2).to(bench.device), small.to(bench.device)
+
+
+def photographs_rate(bench, method, images, at_least):
+    case = f"{method.__name__}, batch {len(images)}"
+    rate(bench, case, partial(method, images), len(images), "photographs", at_least)
+
+
+def felzenszwalb(bench, on_gpu):
+    images, small = both_sizes(bench, on_gpu)
+    photographs_rate(bench, segment.felzenszwalb, images, 2000)
     (time,) = bench.seconds(partial(segment.felzenszwalb, small), repeats=9)
     bench.row(f"felzenszwalb, {len(small)} at 224x224", 1000 * time, " ms", at_most=10 if on_gpu else None)
+
+
+def superpixels(bench, on_gpu):
+    images, _ = both_sizes(bench, on_gpu)
+    photographs_rate(bench, segment.superpixels, images, 2000)
+    photographs_rate(bench, segment.slic, images, 5000)
 
 
 def keypoints(bench, on_gpu):
@@ -81,5 +89,5 @@ def run(bench):
     on_gpu = bench.device.type == "cuda"
     if on_gpu or bench.quick:
         bench.table(f"Throughput on {bench.device.type}")
-        for step in (segmenters, keypoints, kmeans, background):
+        for step in (felzenszwalb, superpixels, keypoints, kmeans, background):
             step(bench, on_gpu)
