@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.chunks import Chunk, Padded, check_size, crop, pad_into_chunk, pad_to
+from gpuseg._core.chunks import Chunk, Padded, check_size, crop, items_per_chunk, pad_into_chunk, pad_to
 from gpuseg._core.labels import MASKED
-from gpuseg._core.memory import chunk_bytes
-from gpuseg._core.options import current_options
-from gpuseg._core.sizes import MAX_PIXELS, group_by_size
+from gpuseg._core.memory import chunk_bytes, chunk_groups, is_limited
+from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]
@@ -103,31 +102,30 @@ class Batch:
         On the CPU, `stage` may run on other threads, several chunks at once.
         A batch of no items is passed to `stage` as it is, to learn the result's shape and dtype.
         """
-        budget = chunk_bytes(self.device)
-        pixels_per_chunk, largest_item = [], 0
-        for stack in self._stacks:
-            pixel_bytes = bytes_per_pixel + bytes_per_value * stack.channels
-            check_size(self._name, stack.shape[1:], pixel_bytes, stack.device)
-            pixels_per_chunk.append(min(budget // pixel_bytes, MAX_PIXELS))
-            largest_item = max(largest_item, pixel_bytes * math.prod(stack.shape[1:]))
+        pixel_bytes, largest_item = [bytes_per_pixel + bytes_per_value * stack.channels for stack in self._stacks], 0
+        for stack, each in zip(self._stacks, pixel_bytes, strict=True):
+            check_size(self._name, stack.shape[1:], each, stack.device)
+            largest_item = max(largest_item, each * math.prod(stack.shape[1:]))
         # Chunks that run together add up in memory: not past a stated budget, and not for very large items.
-        side_by_side = (
-            self.device.type == "cpu" and current_options().chunk_bytes is None and largest_item <= 4 * budget
-        )
-        groups = self._list_groups(pixels_per_chunk) if self.is_list else self._ranges(pixels_per_chunk[0])
+        side_by_side = largest_item <= 4 * chunk_bytes(self.device) and self.device.type == "cpu" and not is_limited()
+        groups = self._list_groups(pixel_bytes) if self.is_list else self._ranges(pixel_bytes[0])
         results = map_in_order(lambda items: stage(self._chunk(items)), groups, side_by_side=side_by_side)
         return zip(groups, results, strict=True)
 
-    def _ranges(self, pixels_per_chunk: int) -> list[Sequence[int]]:
-        items, step = range(len(self)), max(1, pixels_per_chunk // math.prod(self.size()))
+    def _ranges(self, pixel_bytes: int) -> list[Sequence[int]]:
+        items, step = range(len(self)), items_per_chunk(self.device, pixel_bytes, len(self), self.size())
         return [items[start : start + step] for start in items[::step]] or [items]
 
-    def _list_groups(self, pixels_per_chunk: list[int]) -> list[Sequence[int]]:
+    def _list_groups(self, pixel_bytes: list[int]) -> list[Sequence[int]]:
         kinds: dict[object, dict[int, tuple[int, ...]]] = {}  # only items of one kind can share a tensor
         for item, stack in enumerate(self._stacks):
             dtype = None if stack.images is None else stack.images.dtype
             kinds.setdefault((stack.channels, dtype), {})[item] = stack.shape[1:]
-        return [items for sizes in kinds.values() for items in group_by_size(sizes, pixels_per_chunk[min(sizes)])]
+        return [
+            items
+            for sizes in kinds.values()
+            for items in chunk_groups(self.device, pixel_bytes[min(sizes)], sizes, most=MAX_PIXELS)
+        ]
 
     def _chunk(self, items: Sequence[int]) -> Chunk:
         if self.is_list:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import scaled_pixels
-from gpuseg._core.memory import check_fits
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.sizes import MAX_PIXELS
 
 
@@ -72,6 +72,12 @@ def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: t
     if math.prod(size) > MAX_PIXELS:
         raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
     check_fits(what, math.prod(size) * bytes_per_pixel, device, remedy)
+
+
+def items_per_chunk(device: torch.device, bytes_per_pixel: int, count: int, size: Sequence[int]) -> int:
+    """Return how many of `count` items of one size share a chunk."""
+    pixels = math.prod(size)
+    return chunk_length(device, bytes_per_pixel * pixels, count, most=MAX_PIXELS // pixels)
 
 
 def crop(padded: Tensor, size: Sequence[int]) -> Tensor:

@@ -10,10 +10,19 @@ WHITE = {torch.bool: 1, torch.uint8: 255, torch.uint16: 65535}  # floats have 1 
 LARGEST_VALUE = 1e15  # squared differences in 8-bit units stay finite in float32
 
 
+def check_device(name: str, device: torch.device) -> None:
+    if device.type == "mps":
+        raise ValueError(
+            f"{name} is on {device}, and Apple's MPS has no float64, which gpuseg needs; "
+            'use the CPU, with .cpu() or device="cpu", and move the result back with .to("mps")'
+        )
+
+
 def check_tensor(name: str, value: object) -> Tensor:
     """Return `value` as a plain tensor, without a subclass such as torchvision's `Image`."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}; convert it with torch.as_tensor")
+    check_device(name, value.device)
     return value if type(value) is Tensor else value.as_subclass(Tensor)
 
 

@@ -1,33 +1,111 @@
-"""How much memory a device has, and how much of it one chunk may take."""
+"""How much memory a device has, and how much of it one chunk may take.
+
+No size follows the memory that happens to be free, since the rounding of inexact stages follows the size.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import torch
 
 from gpuseg._core.options import current_options
-from gpuseg._core.sizes import check_room, host_bytes
+from gpuseg._core.sizes import check_room, group_by_size, host_bytes
 
 CPU_CHUNK_BYTES = 80 * 2**20  # two or three photographs: the arrays of one step then stay in the cache
+CUDA_SHARE = 4  # a chunk takes a quarter, and leaves the rest to inputs, results, inner blocks and the caller's model
 # From the CUDA runtime and Triton, from the CPU's allocator, and from cuBLAS, cuSOLVER and cuDNN
 OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
 
 
+@dataclass
+class Attempt:
+    """One try at a call. Its worker threads, and the public functions that it calls, share it."""
+
+    limit: int | None = None  # on a chunk's bytes, once an earlier try has run out of memory
+    largest: int = 0  # the bytes of the largest chunk so far that could have been smaller
+    totals: dict[torch.device, int] = field(default_factory=dict)  # `device_bytes`, so that CUDA is asked once
+
+
+_attempt: ContextVar[Attempt | None] = ContextVar("gpuseg_attempt", default=None)
+
+
+def current_attempt() -> Attempt | None:
+    return _attempt.get()
+
+
+@contextmanager
+def attempting(attempt: Attempt) -> Iterator[None]:
+    token = _attempt.set(attempt)
+    try:
+        yield
+    finally:
+        _attempt.reset(token)
+
+
 def device_bytes(device: torch.device) -> int:
-    """Return the memory that the device has in all."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return host_bytes()
+    """Return the memory that this process may use on the device in all."""
+    totals = (current_attempt() or Attempt()).totals
+    if device not in totals:
+        totals[device] = _cuda_bytes(device) if device.type == "cuda" else host_bytes()
+    return totals[device]
+
+
+def _cuda_bytes(device: torch.device) -> int:
+    index = torch.cuda.current_device() if device.index is None else device.index
+    total = torch.cuda.get_device_properties(index).total_memory
+    try:
+        return int(total * torch.cuda.get_per_process_memory_fraction(index))
+    except RuntimeError:  # a plugged-in allocator, such as RMM, may have no fraction
+        return total
 
 
 def chunk_bytes(device: torch.device) -> int:
-    """Return the working memory of one chunk: cache-sized on the CPU, half of what is free on CUDA."""
+    """Return the working memory of one chunk. Cut work with `chunk_length` or `chunk_groups`, which allow a retry."""
+    if (attempt := current_attempt()) and attempt.limit is not None:
+        return attempt.limit
     if (chosen := current_options().chunk_bytes) is not None:
         return chosen
-    if device.type != "cuda":
-        # glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MiB. Showing
-        # it one, never touched, spares every chunk from faulting its working memory in afresh.
-        torch.empty(31 * 2**20, dtype=torch.uint8, device=device)
-        return CPU_CHUNK_BYTES
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + cached) // 2
+    if device.type == "cuda":
+        return device_bytes(device) // CUDA_SHARE
+    # glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MiB. Showing
+    # it one, never touched, spares every chunk from faulting its working memory in afresh.
+    torch.empty(31 * 2**20, dtype=torch.uint8, device=device)
+    return CPU_CHUNK_BYTES
+
+
+def is_limited() -> bool:
+    """Say whether `chunk_bytes` is a bound to keep to, from the options or from a retry, and not just a good size."""
+    return current_options().chunk_bytes is not None or (current_attempt() or Attempt()).limit is not None
+
+
+def chunk_length(device: torch.device, bytes_each: int, count: int, *, least: int = 1, most: int = sys.maxsize) -> int:
+    """Return how many things to work on at once, of `count` in all. It may exceed `count`, and `least` beats `most`."""
+    bytes_each = max(bytes_each, 1)
+    length = max(least, min(chunk_bytes(device) // bytes_each, most))
+    if (taken := min(length, count)) > least:
+        _note_divisible(taken * bytes_each)
+    return length
+
+
+def chunk_groups(
+    device: torch.device, bytes_each: int, sizes: dict[int, tuple[int, ...]], *, most: int = sys.maxsize
+) -> list[list[int]]:
+    """Return the items that share each chunk, padded to one size. `bytes_each` and `most` count their elements."""
+    groups = list(group_by_size(sizes, min(chunk_bytes(device) // bytes_each, most)))
+    for items in groups:
+        if len(items) > 1:
+            canvas = map(max, zip(*(sizes[item] for item in items), strict=True))
+            _note_divisible(len(items) * math.prod(canvas) * bytes_each)
+    return groups
+
+
+def _note_divisible(size: int) -> None:
+    if attempt := current_attempt():
+        attempt.largest = max(attempt.largest, size)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_integer, check_number, check_positive
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed, choose, uniform_draws
 from gpuseg.cluster._density import exact_distances, pairs_per_tile
 
@@ -15,7 +15,7 @@ QUANTILE = 0.3
 SAMPLES = 2048
 
 
-@full_precision
+@public
 def estimate_bandwidth(
     points: Tensor,
     quantile: float = QUANTILE,
@@ -68,7 +68,7 @@ def estimate(points: Points, quantile: float, samples: int, seed: int) -> Tensor
     repeats = _as_repeats(weights)
     total = repeats.sum(1, keepdim=True)
     k = (total.double() * quantile).long().clamp_(min=1)
-    rows = max(pairs_per_tile(values.device) // repeats.numel(), 1)
+    rows = max(pairs_per_tile(values.device, repeats.numel() * repeats.shape[1]) // repeats.numel(), 1)
     if bool(repeats.max() <= 1):
         reach = _kth_by_selection(values, repeats.bool(), k, rows)
     else:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
-from gpuseg._core.inputs import check_same_device
+from gpuseg._core.calls import public, retrying
+from gpuseg._core.inputs import check_device, check_same_device
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.points import Points, check_points
@@ -70,6 +71,7 @@ class Codebook(nn.Module):
         self.patience = None if patience is None else check_integer("patience", patience, minimum=1)
         self.seed, self.distributed = check_seed(seed), distributed
         device = torch.get_default_device() if device is None else torch.device(device)
+        check_device("the codebook", device)
         check_fits(f"a codebook of {count:,} by {width:,}", 48 * count * width, device, "ask for fewer clusters")
         self.register_buffer("centers", torch.zeros(count, width, dtype=torch.float32, device=device))
         self.register_buffer("counts", torch.zeros(count, dtype=torch.float64, device=device))
@@ -98,7 +100,7 @@ class Codebook(nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self.centers)}, {self.centers.shape[1]}, metric={self.metric!r}"
 
-    @full_precision
+    @public
     def forward(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
         """Return the nearest centre of (N, D) or (B, N, D) points, and -1 where not `valid`. Nothing is learnt."""
         pooled = self._pool(points, None, valid)
@@ -186,9 +188,11 @@ class Codebook(nn.Module):
         earlier = torch.where(has_points, self.decay * self.counts, self.counts)
         total = earlier[:, None] * self.centers + sums[:, :-1]
         counts = torch.linalg.vector_norm(total, dim=1) if cosine else earlier + mass
-        self.centers.copy_(torch.where((won & (counts > 0))[:, None], total / counts[:, None], self.centers))
-        self.counts.copy_(torch.where(won, counts, earlier))
-        self.idle.add_((n_points / len(mass)).clamp_(max=1)).mul_(~won)
+        centers = torch.where((won & (counts > 0))[:, None], total / counts[:, None], self.centers)
+        counts, idle = torch.where(won, counts, earlier), (self.idle + (n_points / len(mass)).clamp_(max=1)).mul_(~won)
+        self.centers.copy_(centers)  # nothing is allocated from here on, so a lack of memory leaves no half update
+        self.counts.copy_(counts)
+        self.idle.copy_(idle)
         self.placed |= won
         self.steps += has_points
 
@@ -203,6 +207,7 @@ class Codebook(nn.Module):
         return super()._apply(convert, recurse)
 
 
+@retrying
 def _label_and_sum(points: Points, centers: Tensor, cosine: bool) -> tuple[Tensor, Tensor]:
     """Return one item's (1, N) labels, and each centre's (K, D + 1) float64 sum of points and of weights."""
     count, width = centers.shape
@@ -215,6 +220,7 @@ def _label_and_sum(points: Points, centers: Tensor, cosine: bool) -> tuple[Tenso
     return labels, sums[0]
 
 
+@retrying
 def _offers(points: Points, live: Tensor, count: int, cosine: bool, seed: int) -> Tensor:
     """Return (count, D + 1): k-means++ centres to join the live ones, each followed by the weight it would win."""
     _, length, width = points.values.shape

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg.cluster._contraction import Joins
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.ops import edges, keys
 from gpuseg.ops.sums import add_rows_
 
 
-def edge_lengths(points: Tensor, u: Tensor, v: Tensor, budget: int) -> Tensor:
-    """Return the (E,) distances between rows `u` and `v` of (n, D) points, in about `budget` bytes."""
-    step = max(budget // (8 * points.shape[1] * points.itemsize), 256)
+def edge_lengths(points: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    """Return the (E,) distances between rows `u` and `v` of (n, D) points."""
+    step = chunk_length(points.device, 8 * points.shape[1] * points.itemsize, len(u), least=256)
     lengths = [
         torch.linalg.vector_norm(points.index_select(0, a).sub_(points.index_select(0, b)), dim=1)
         for a, b in zip(u.split(step), v.split(step), strict=True)
@@ -25,10 +25,9 @@ class BetweenMeans:
 
     def __init__(self, u: Tensor, v: Tensor, points: Tensor, mass: Tensor, *, ward: bool) -> None:
         self.u, self.v, self.mean, self.mass, self.ward = u, v, points.clone(), mass.clone(), ward
-        self.budget = chunk_bytes(points.device)
 
     def distances(self) -> Tensor:
-        lengths = edge_lengths(self.mean, self.u, self.v, self.budget)
+        lengths = edge_lengths(self.mean, self.u, self.v)
         if not self.ward:
             return lengths
         half_inverse = 0.5 / self.mass

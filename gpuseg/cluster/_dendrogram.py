@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.inputs import check_device
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg.ops import pointers
@@ -50,6 +51,7 @@ class Dendrogram(NamedTuple):
             heights: ([B,] M), finite in the rows that count.
             valid: ([B,] N) bool.
         """
+        check_device("children", children.device)
         if valid.ndim == 1:
             return Dendrogram.from_merges(children[None], heights[None], valid[None])._item(0)
         count = valid.shape[1]
@@ -78,6 +80,7 @@ class Dendrogram(NamedTuple):
                 more than there are points.
             distance: keep the subtrees in which no merge is higher than this.
         """
+        check_device("the dendrogram", self.valid.device)
         if (n_clusters is None) == (distance is None):
             raise ValueError(f"give either n_clusters or distance, got {'neither' if distance is None else 'both'}")
         if self.valid.ndim == 1:

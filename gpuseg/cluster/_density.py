@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg._core.points import Points
 from gpuseg._core.seeds import choose
 
@@ -21,9 +21,9 @@ PRODUCT_REACH = 1e4
 SMALLEST_TILE = 2**14  # pairs
 
 
-def pairs_per_tile(device: torch.device) -> int:
-    """Return how many float64 distances to hold at once. On the CPU they stay in the cache."""
-    return max(chunk_bytes(device) // (256 if device.type == "cpu" else 64), SMALLEST_TILE)
+def pairs_per_tile(device: torch.device, pairs: int) -> int:
+    """Return how many of `pairs` float64 distances to hold at once. On the CPU they stay in the cache."""
+    return chunk_length(device, 256 if device.type == "cpu" else 64, pairs, least=SMALLEST_TILE)
 
 
 def exact_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -47,9 +47,9 @@ class Density:
         self.origin = _middle(points)  # (B, 1, D)
         self._points, self._gaussian = points, gaussian
         self._squared_bandwidth = bandwidth.square().clamp_(min=torch.finfo(torch.float64).tiny)[:, None, None]
-        self._pairs = pairs_per_tile(device) // batch  # for each item
+        self._pairs = pairs_per_tile(device, batch * count * max(count, 16)) // batch  # for each item
         self._run = max(self._pairs // 16, 256)
-        fits = 16 * batch * count * (dims + 2) <= chunk_bytes(device)
+        fits = chunk_length(device, 16 * batch * count * (dims + 2), 1, least=0) > 0
         self._kept_tiles = list(self._make_tiles()) if fits else None
         farthest = reduce(torch.maximum, (tile.terms[:, -1].amax(1) for tile in self._tiles()))
         self._is_wide = bool((farthest.sqrt_() > PRODUCT_REACH * bandwidth).any())

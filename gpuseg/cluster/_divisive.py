@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.calls import public
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
 from gpuseg.ops import edges
 from gpuseg.ops.bisection import Clusters, bisect, ward_distances
@@ -17,7 +17,7 @@ LOPSIDED = 4  # a split is lopsided if one side gets under a quarter of the poin
 PATIENCE = 16  # lopsided splits that a branch may take before its smaller sides have to double
 
 
-@full_precision
+@public
 def divisive(
     points: Tensor,
     *,
@@ -54,7 +54,7 @@ def divisive(
 
     children = torch.full((batch, count, 2), NO_MERGE, device=device)
     heights = checked.values.new_zeros(batch, count)
-    step = max(1, chunk_bytes(device) // max(1, item_bytes))
+    step = chunk_length(device, item_bytes, batch)
     for start in range(0, batch if count else 0, step):
         items = slice(start, start + step)
         _divide(checked.take(items), _Tree(children[items], heights[items]), max_clusters, max_iter)

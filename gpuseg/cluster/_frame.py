@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuseg._core.points import Points
 from gpuseg.ops.centers import weighted_terms
-from gpuseg.ops.nearest import WIDE, as_columns, block_bytes, pick, spans, unit
+from gpuseg.ops.nearest import WIDE, as_columns, block_length, pick, spans, unit
 
 KEPT_BYTES = 3 * 2**28  # blocks are kept between passes up to this size, and beyond it made again on each
 ROUNDS_PER_WAIT = 4
@@ -92,7 +92,7 @@ def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
 
 def in_groups(solve: Callable[[slice], Record], points: Points, bytes_per_item: int) -> Record:
     """Solve as many items at a time as fill a block, and join the records."""
-    size = max(1, block_bytes(points.values.device) // bytes_per_item)
+    size = block_length(points.values.device, bytes_per_item, len(points.values))
     parts = [solve(slice(start, start + size)) for start in range(0, max(1, len(points.values)), size)]
     return parts[0] if len(parts) == 1 else type(parts[0])(*map(torch.cat, zip(*parts, strict=True)))
 

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import LARGEST_VALUE, check_same_device, check_tensor
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._frame import Frame, at_least_one, in_groups, per_item
 from gpuseg.cluster._lloyd import lloyd
@@ -48,7 +48,7 @@ class Settings(NamedTuple):
         return 4 * (held_scores(self.n_clusters, points.device) + points.shape[2] + 1)
 
 
-@full_precision
+@public
 def kmeans(
     points: Tensor,
     n_clusters: int,
@@ -96,7 +96,7 @@ def kmeans(
     return given.as_given(fit._replace(labels=fit.labels[:, :count]))
 
 
-@full_precision
+@public
 def assign(points: Tensor, centers: Tensor, *, metric: Metric = "euclidean", valid: Tensor | None = None) -> Tensor:
     """Return the int64 index of each point's nearest centre: the first on a tie, and -1 where not `valid`.
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice, check_number
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg.cluster._contraction import contract_graph
 from gpuseg.cluster._criteria import BetweenMeans, OverEdges, edge_lengths
 from gpuseg.cluster._dendrogram import Dendrogram
@@ -32,7 +32,7 @@ LEAST_MASS = 1e-40  # stands in for a weight of 0, of which no mean could be tak
 BYTES_PER_POINT, BYTES_PER_VALUE, BYTES_PER_EDGE = 200, 32, 120
 
 
-@full_precision
+@public
 def linkage(
     points: Tensor,
     method: Method = "average",
@@ -122,7 +122,7 @@ def _link_all_pairs(
             return single_matrix_merges(matrix[:, :-1, :-1], part.valid)
         return merge_matrix(matrix, _mass(part), part.valid, method)
 
-    return _link_in_chunks(link, given, chunk_bytes(given.valid.device) // item_bytes)
+    return _link_in_chunks(link, given, chunk_length(given.valid.device, item_bytes, len(given.valid)))
 
 
 def _distance_matrix(points: Tensor, metric: Literal["euclidean", "cosine"], *, between_means: bool) -> Tensor:
@@ -157,7 +157,6 @@ def _link_graph(
     (_, count, features), device = given.values.shape, ends.device
     item_bytes = count * (BYTES_PER_POINT + features * BYTES_PER_VALUE) + ends.shape[1] * BYTES_PER_EDGE + 1
     check_fits(f"linkage of {count:,} points and {ends.shape[1]:,} edges", item_bytes, device, "split the graph")
-    budget = chunk_bytes(device)
 
     def link(items: slice) -> Merges:
         part = given.take(items)
@@ -170,24 +169,23 @@ def _link_graph(
             u, v = edges.select(is_edge, u, v)
             values = (directions(part.values) if metric == "cosine" else part.values.double()).flatten(0, 1)
             if method not in BETWEEN_MEANS:
-                values = edge_lengths(values, u, v, budget)
+                values = edge_lengths(values, u, v)
                 values = values.square_().mul_(0.5) if metric == "cosine" else values
         if k is not None:
             return inlier_outlier_merges(u, v, values, part.valid.numel(), k)
         return graph_merges(method, u, v, values, _mass(part).flatten(), part.valid, tolerance)
 
-    most_items = min(budget // item_bytes, MAX_NODES // max(count, 1), MAX_EDGES // max(ends.shape[1], 1))
-    return _link_in_chunks(link, given, most_items)
+    most_items = min(MAX_NODES // max(count, 1), MAX_EDGES // max(ends.shape[1], 1))
+    return _link_in_chunks(link, given, chunk_length(device, item_bytes, len(given.valid), most=most_items))
 
 
 def _mass(points: Points) -> Tensor:
     return points.weights.double().clamp(min=LEAST_MASS)
 
 
-def _link_in_chunks(link: Callable[[slice], Merges], points: Points, most_items: int) -> Dendrogram:
+def _link_in_chunks(link: Callable[[slice], Merges], points: Points, step: int) -> Dendrogram:
     if points.valid.numel() == 0:
         return points.as_given(Merges.joined([], points.values).dendrogram(points.valid))
-    step = max(most_items, 1)
     chunks = [slice(start, start + step) for start in range(0, len(points.valid), step)]
     trees = [link(items).dendrogram(points.valid[items]) for items in chunks]
     tree = Dendrogram(*map(torch.cat, zip(*trees, strict=True)))

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._bandwidth import QUANTILE, SAMPLES, check_bandwidth, estimate, estimate_bandwidth
 from gpuseg.cluster._density import Density
@@ -30,7 +30,7 @@ class MeanShift(NamedTuple):
     bandwidth: Tensor  # ([B]), as given or as estimated
 
 
-@full_precision
+@public
 def mean_shift(
     points: Tensor,
     bandwidth: float | Sequence[float] | Tensor | None = None,

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster import _em
 from gpuseg.cluster._frame import Frame, at_least_one, in_groups
@@ -37,7 +37,7 @@ class Mixture(NamedTuple):
     converged: Tensor  # (B,) bool; False if max_iter ended the item
     scales: Tensor  # the covariances' lower Cholesky factors or square roots, which float32 holds far more exactly
 
-    @full_precision
+    @public
     def log_density(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
         """Return the (N,) or (B, N) log of the mixture's density at each point, and 0 where not `valid`."""
         given = check_points(points, valid=valid)
@@ -47,7 +47,7 @@ class Mixture(NamedTuple):
             result[:, span] = exponentiate_(joint)[1][:, 0].clamp_(min=lowest)
         return given.as_given(result.masked_fill_(~given.valid, 0))
 
-    @full_precision
+    @public
     def posteriors(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
         """Return the (N, K) or (B, N, K) probability of each component given each point, and 0 where not `valid`."""
         given = check_points(points, valid=valid)
@@ -60,7 +60,7 @@ class Mixture(NamedTuple):
             result[:, span] = joint.mul_(given.valid[:, None, span] / totals).mT
         return given.as_given(result)
 
-    @full_precision
+    @public
     def assign(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
         """Return the (N,) or (B, N) most probable component of each point, and -1 where not `valid`."""
         given = check_points(points, valid=valid)
@@ -70,7 +70,7 @@ class Mixture(NamedTuple):
         return given.as_given(labels.masked_fill_(~given.valid, -1))
 
 
-@full_precision
+@public
 def gaussian_mixture(
     points: Tensor,
     n_components: int,

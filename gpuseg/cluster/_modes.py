@@ -58,7 +58,7 @@ def _node_hashes(values: Tensor, step: Tensor) -> Tensor:
     high, low = uniform_draws(0, 2, dims + 1, device=values.device).mul_(2**32).long()
     odd = high.bitwise_left_shift_(32).bitwise_or_(low).bitwise_or_(1)
     hashes = odd[0].repeat(batch, count)  # which leaves 0 for the padding
-    run = max(pairs_per_tile(values.device) // (batch * dims), 1)
+    run = max(pairs_per_tile(values.device, values.numel()) // (batch * dims), 1)
     for part, total in zip(values.split(run, 1), hashes.split(run, 1), strict=True):
         bits = (part / step).round_().add_(0.0).view(torch.int64)  # -0.0 + 0.0 is 0.0
         for shift in (32, 29):
@@ -104,7 +104,8 @@ def merge(modes: Tensor, valid: Tensor, bandwidth: Tensor) -> tuple[Tensor, Tens
 
     Returns the (B, K, D) centres, and which are not padding.
     """
-    radius, pairs = bandwidth[:, None, None], pairs_per_tile(modes.device) // len(modes)
+    radius = bandwidth[:, None, None]
+    pairs = pairs_per_tile(modes.device, valid.numel() * valid.shape[1]) // len(modes)
     size = min(max(math.isqrt(pairs), 16), 512)  # of a block, which is settled and then thins out the rest
     blocks, kept = [], []
     while modes.shape[1]:

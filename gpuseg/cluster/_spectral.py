@@ -5,12 +5,12 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import renumber
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice, check_integer, check_positive
 from gpuseg._core.points import Points, check_points, working_dtype
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._affinity import NEIGHBORS, Affinity, Graph, given_graph, point_graph
 from gpuseg.cluster._eigen import ABSENT, lowest_pairs, node_draws
@@ -32,7 +32,7 @@ class Spectral(NamedTuple):
     eigenvalues: Tensor  # (B, K) ascending; past the number of distinct points infinity, with a zero column
 
 
-@full_precision
+@public
 def spectral(
     points: Tensor,
     n_clusters: int,
@@ -78,7 +78,7 @@ def spectral(
         embedding = given.values.new_zeros(batch, count, width)
         return given.as_given(Spectral(given.valid.long(), embedding, embedding.sum(1)))
     remedy = "reduce them with cluster.kmeans first, and pass the centres with their counts as weights"
-    step = items_at_once(f"spectral clustering of {count:,} points", count, given.values.device, remedy)
+    step = items_at_once(f"spectral clustering of {count:,} points", batch, count, given.values.device, remedy)
 
     def solve(items: slice) -> Spectral:
         group = given.take(items)
@@ -96,10 +96,10 @@ def spectral(
     return given.as_given(Spectral(*map(torch.cat, zip(*parts, strict=True))))
 
 
-def items_at_once(what: str, nodes: int, device: torch.device, remedy: str) -> int:
-    """Return how many graphs of this size fill a chunk, if the device can hold one."""
+def items_at_once(what: str, items: int, nodes: int, device: torch.device, remedy: str) -> int:
+    """Return how many of `items` graphs of this size fill a chunk, if the device can hold one."""
     check_fits(what, BYTES_PER_PAIR * nodes**2, device, remedy)
-    return max(1, chunk_bytes(device) // (BYTES_PER_PAIR * nodes**2))
+    return chunk_length(device, BYTES_PER_PAIR * nodes**2, items)
 
 
 def embed_(graph: Graph, count: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.points import check_points
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.pairwise import squared_distances
 
 Metric = Literal["euclidean", "cosine"]
@@ -20,7 +20,7 @@ CPU_PAIRS = 2**17  # in a tile, which then stays in the cache
 TOLERANCE = {torch.float32: 1e-8, torch.float64: 1e-13}
 
 
-@full_precision
+@public
 def distances(a: Tensor, b: Tensor, metric: Metric = "euclidean") -> Tensor:
     """Return the distance from every point of `a` to every point of `b`.
 
@@ -79,11 +79,10 @@ def fill_distances_(result: Tensor, a: Tensor, b: Tensor, metric: Metric, *, sym
 def _tiles(shape: torch.Size, features: int, device: torch.device) -> list[list[slice]]:
     """Return the slices of items, rows and columns that cut a matrix into tiles, square where it allows."""
     batch, height, width = shape
-    budget = chunk_bytes(device)
-    pairs = max(64, budget // BYTES_PER_PAIR)
+    pairs = chunk_length(device, BYTES_PER_PAIR, shape.numel(), least=64)
     if device.type == "cpu" and features < 64:  # with more features, the product outweighs the passes over a tile
         pairs = min(pairs, CPU_PAIRS)
-    points = max(8, budget // (BYTES_PER_PAIR * features))  # their float64 copies take memory too
+    points = chunk_length(device, BYTES_PER_PAIR * features, batch * max(height, width), least=8)  # as float64 copies
     rows = min(height, points, max(math.isqrt(pairs), pairs // width))
     columns = min(width, points, pairs // rows)
     items = max(1, min(pairs // (rows * columns), points // max(rows, columns)))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.points import check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed, uniform_draws
 from gpuseg.features._moments import float64_like, row_slices, shares_of
 from gpuseg.features._pca import apply_matrix, leading_signs, principal_axes, project
@@ -34,7 +34,7 @@ class ICA(NamedTuple):
         return project(points, valid, self.mean, self.components)
 
 
-@full_precision
+@public
 def ica(
     points: Tensor,
     n_components: int | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg._core.options import current_options
 from gpuseg._core.points import Points
 
@@ -17,9 +17,9 @@ FEW_FEATURES = 16  # fewer make rows too short for vector instructions
 def row_slices(values: Tensor) -> list[slice]:
     """Cut the N of (B, N, D) values so that a few float64 copies of a slice fit in a chunk."""
     batch, count, features = values.shape
-    budget = chunk_bytes(values.device) // 32
-    budget = budget if values.is_cuda or current_options().chunk_bytes else min(budget, CPU_VALUES)
-    step = max(64, features, budget // max(1, batch * features))  # fewer rows would starve a matrix product
+    row, least = max(1, batch * features), max(64, features)  # fewer rows would starve a matrix product
+    most = count if values.is_cuda or current_options().chunk_bytes else CPU_VALUES // row
+    step = chunk_length(values.device, 32 * row, count, least=least, most=most)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 

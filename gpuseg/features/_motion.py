@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import batched_images, check_aligned, check_tensor, paired
 from gpuseg._core.parameters import check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.features import _color
 from gpuseg.features._lucas_kanade import BYTES_PER_PIXEL, lucas_kanade
 from gpuseg.features._maps import FeatureMap, extents
@@ -20,7 +20,7 @@ NOISE = 0.01
 MOTION_UNITS = 100  # in an image's longest side
 
 
-@full_precision
+@public
 def optical_flow(
     images: Tensors, next_images: Tensors, *, mask: Tensors | None = None, noise: float = NOISE
 ) -> Tensor | list[Tensor]:

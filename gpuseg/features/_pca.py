@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.calls import public, retrying
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.points import Points, check_points
-from gpuseg._core.precision import full_precision
 from gpuseg.features._moments import covariance_of, mean_of, shares_of, transformed
 
 
@@ -28,7 +28,7 @@ class PCA(NamedTuple):
         return project(points, valid, self.mean, self.components * self.scales[..., None])
 
 
-@full_precision
+@public
 def pca(
     points: Tensor,
     n_components: int | None = None,
@@ -102,7 +102,8 @@ def apply_matrix(points: Points, mean: Tensor, matrix: Tensor, out: Tensor | Non
     return transformed(points, mean, lambda part: part @ matrix.mT, out)
 
 
-@full_precision
+@public
+@retrying
 def project(points: Tensor, valid: Tensor | None, mean: Tensor, matrix: Tensor) -> Tensor:
     """Check new points against a fit, with or without its batch axis, and apply it."""
     checked = check_points(points, valid=valid)

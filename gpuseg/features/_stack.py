@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import check_tensor
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import each, image_axes
 from gpuseg.features import _color, _filters, _lucas_kanade
 from gpuseg.features._maps import FeatureMap, extents
@@ -47,7 +47,7 @@ def _stacks_of_images(images: Any, features: Any, **_: Any) -> list[Tensor]:
 
 
 @compilable(_stacks_of_images)
-@full_precision
+@public
 def stack(
     images: Tensors,
     features: str | Tensor | Sequence[str | Tensors] = ("lab", "xy"),

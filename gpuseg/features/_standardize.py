@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.points import check_points
-from gpuseg._core.precision import full_precision
 from gpuseg.features._moments import mean_of, shares_of, transformed, variances_of
 
 
-@full_precision
+@public
 def standardize(points: Tensor, *, weights: Tensor | None = None, valid: Tensor | None = None) -> Tensor:
     """Shift and scale each feature of (N, D) or (B, N, D) points to mean 0 and variance 1, item by item.
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._exact_passes import exact_passes
 from gpuseg.graph._inputs import MAX_NODES, check_edges, check_k, check_weights, without_loops
@@ -17,7 +17,7 @@ from gpuseg.ops import keys
 
 
 @compilable(labels_of_nodes)
-@full_precision
+@public
 def felzenszwalb(
     edge_index: Tensor, weights: Tensor, num_nodes: int, k: float | Tensor = 300, min_size: int = 1
 ) -> Tensor:

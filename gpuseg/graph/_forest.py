@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
 from gpuseg._core.numbering import number_by_first
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._inputs import check_edges, check_weights, without_loops
 from gpuseg.graph._rounds import components, run_rounds
@@ -13,7 +13,7 @@ from gpuseg.ops import keys
 
 
 @compilable(labels_of_nodes)
-@full_precision
+@public
 def connected_components(edge_index: Tensor, num_nodes: int) -> Tensor:
     """Label the connected components of a graph with (2, E) undirected edges.
 
@@ -29,7 +29,7 @@ def connected_components(edge_index: Tensor, num_nodes: int) -> Tensor:
     return number_by_first(components(graph)[None], num_nodes)[0]
 
 
-@full_precision
+@public
 def spanning_forest(edge_index: Tensor, weights: Tensor, num_nodes: int) -> Tensor:
     """Find the minimum spanning forest that Kruskal's algorithm gives when ties go to the earlier edge.
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Batch
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, check_size
 from gpuseg._core.neighbours import OFFSETS, Offsets, clear_off_grid_
-from gpuseg._core.precision import full_precision
 from gpuseg.graph._push_relabel import drain_
 from gpuseg.ops.flow import FAR, grid_network
 
@@ -27,7 +27,7 @@ class MinCut(NamedTuple):
     value: Tensor  # ([B]) int64, the capacity that the cut severs, which equals the maximum flow
 
 
-@full_precision
+@public
 def grid_min_cut(source: Tensor, sink: Tensor, links: Tensor, *, reverse_links: Tensor | None = None) -> MinCut:
     """Split each pixel grid between a source and a sink, severing the least capacity.
 

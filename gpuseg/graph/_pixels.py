@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
-from gpuseg._core.precision import full_precision
 from gpuseg.graph._keyed import Grid
 from gpuseg.ops import grid, keys
 from gpuseg.ops.blur import gaussian_blur
@@ -63,7 +63,7 @@ class Weighting:
         return Grid(key, grid.steps_of(self.offsets, chunk.size))
 
 
-@full_precision
+@public
 def from_pixels(
     images: Tensors,
     sigma: float = 0.8,

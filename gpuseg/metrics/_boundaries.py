@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.metrics._scoring import Scores, score_against
 from gpuseg.regions._boundaries import mark_boundaries
 
@@ -28,7 +28,7 @@ class Hits(NamedTuple):
         return share.masked_fill(~self.scored, torch.nan)
 
 
-@full_precision
+@public
 def boundary_recall(labels: Tensors, *truths: Tensors, tolerance: float = 2) -> Scores:
     """Return the share of true boundary pixels, of all annotations, that have a boundary of `labels` nearby.
 
@@ -42,7 +42,7 @@ def boundary_recall(labels: Tensors, *truths: Tensors, tolerance: float = 2) -> 
     return score_against(lambda ours, theirs: recall_hits(ours, theirs, tolerance).share(), labels, truths)
 
 
-@full_precision
+@public
 def boundary_precision(labels: Tensors, *truths: Tensors, tolerance: float = 2) -> Scores:
     """Return the share of the boundary pixels of `labels` that have a boundary of any annotation nearby.
 

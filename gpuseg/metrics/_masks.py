@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.metrics._scoring import Scores, mean_over_truths, score_against
 
 
-@full_precision
+@public
 def mask_iou(predicted: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Return the object's intersection over union, averaged over annotations; 1 where both masks are empty.
 
@@ -28,7 +28,7 @@ def mask_iou(predicted: Tensors, *truths: Tensors, mask: Tensors | None = None) 
     return _tversky_index(predicted, truths, mask, per_miss=1, per_false_alarm=1)
 
 
-@full_precision
+@public
 def f_measure(predicted: Tensors, *truths: Tensors, beta: float = 1, mask: Tensors | None = None) -> Scores:
     """Return (1 + β²) P R / (β² P + R) for the object's precision P and recall R: at β = 1, the Dice score.
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
-from gpuseg._core.precision import full_precision
+from gpuseg._core.calls import public
 from gpuseg.metrics._overlaps import Groups, Overlaps, overlaps
 from gpuseg.metrics._scoring import Scores, mean_over_truths, score_against
 
 
-@full_precision
+@public
 def covering(labels: Tensors, *truths: Tensors) -> Scores:
     """Score how well each true segment is matched by one region, from 0 to 1 at best.
 
@@ -29,7 +29,7 @@ def covering(labels: Tensors, *truths: Tensors) -> Scores:
     return score_against(lambda *maps: covering_of(overlaps(*maps)), labels, truths)
 
 
-@full_precision
+@public
 def probabilistic_rand_index(labels: Tensors, *truths: Tensors) -> Scores:
     """Return the share of pixel pairs that both maps join or both part, from 0 to 1 at best.
 
@@ -41,7 +41,7 @@ def probabilistic_rand_index(labels: Tensors, *truths: Tensors) -> Scores:
     return score_against(lambda *maps: rand_index_of(overlaps(*maps)), labels, truths)
 
 
-@full_precision
+@public
 def variation_of_information(labels: Tensors, *truths: Tensors) -> Scores:
     """Return H(labels | truth) + H(truth | labels) in bits, which is 0 at best (Meilă, 2005).
 
@@ -53,7 +53,7 @@ def variation_of_information(labels: Tensors, *truths: Tensors) -> Scores:
     return score_against(lambda *maps: variation_of(overlaps(*maps)), labels, truths)
 
 
-@full_precision
+@public
 def achievable_accuracy(labels: Tensors, *truths: Tensors) -> Scores:
     """Return the share of pixels that are right if each region takes its commonest true segment.
 
@@ -65,7 +65,7 @@ def achievable_accuracy(labels: Tensors, *truths: Tensors) -> Scores:
     return score_against(lambda *maps: accuracy_of(overlaps(*maps)), labels, truths)
 
 
-@full_precision
+@public
 def undersegmentation_error(labels: Tensors, *truths: Tensors) -> Scores:
     """Return the share of pixels that leak across true boundaries, which is 0 at best.
 

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
-from gpuseg._core.precision import full_precision
 from gpuseg.metrics._overlaps import Groups, split
 from gpuseg.metrics._scoring import Scores, masked_labels
 from gpuseg.ops.sums import add_rows_
 
 
-@full_precision
+@public
 def explained_variation(labels: Tensors, images: Tensors, *, mask: Tensors | None = None) -> Scores:
     """Return the share of an image's variance that its regions' means explain, from 0 to 1 at best.
 

@@ -27,7 +27,7 @@ def direction_histograms(values: Tensor, frames: Tensor, centre: Tensor, radius:
     ordered, order = radius.sort(stable=True)
     radii, counts = torch.stack(ordered.unique_consecutive(return_counts=True)).tolist()
     for shared, members in zip(radii, order.split(counts), strict=True):
-        for piece in members.split(piece_length(values.device, 32 * (2 * shared + 3) ** 2)):
+        for piece in members.split(piece_length(values.device, 32 * (2 * shared + 3) ** 2, len(members))):
             histograms[piece] = _histograms(values, frames[piece], centre[piece], shared, window[piece])
     return histograms
 

@@ -8,7 +8,7 @@ image's width and height in that octave.
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 
 BORDER = 5  # samples along an octave's edge that hold no keypoint
 ROUNDING = 2**-17  # of a level's value: smaller differences are float32's, and not the image's
@@ -19,6 +19,6 @@ def read(values: Tensor, index: Tensor) -> Tensor:
     return values.index_select(0, index.flatten()).view(index.shape)
 
 
-def piece_length(device: torch.device, bytes_each: int) -> int:
-    """Return how many rows or keypoints to work on at once, beside the pyramid that a chunk already holds."""
-    return max(1, chunk_bytes(device) // 10 // max(bytes_each, 1))
+def piece_length(device: torch.device, bytes_each: int, count: int) -> int:
+    """Return how many of `count` rows or keypoints to take at once, beside the pyramid that a chunk already holds."""
+    return chunk_length(device, 10 * max(bytes_each, 1), count)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d_with_indices
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg._core.options import current_options
 from gpuseg._core.precision import matmul
 from gpuseg.ops.backend import has_kernel, uses_kernels
@@ -20,18 +20,18 @@ STRIPS = 32  # into which the CPU cuts a block of scores, for its threads and it
 WIDE = 16  # features from which a point is best kept as one row in memory
 
 
-def block_bytes(device: torch.device) -> int:
-    """Return the memory that the scores of one block of points may take."""
-    available = chunk_bytes(device)
+def block_length(device: torch.device, bytes_each: int, count: int, least: int = 1) -> int:
+    """Return how many of `count` points to score in one block."""
     if current_options().chunk_bytes is not None:
-        return available
-    return min(available, CUDA_BLOCK_BYTES if device.type == "cuda" else CPU_BLOCK_BYTES * torch.get_num_threads())
+        return chunk_length(device, bytes_each, count, least=least)
+    block = CUDA_BLOCK_BYTES if device.type == "cuda" else CPU_BLOCK_BYTES * torch.get_num_threads()
+    return chunk_length(device, bytes_each, count, least=least, most=block // bytes_each)
 
 
 def spans(points: Tensor, bytes_per_point: int) -> list[slice]:
     """Cut the N of (B, N, D) points into blocks of about equal length."""
     batch, count, _ = points.shape
-    longest = max(SHORTEST_BLOCK, block_bytes(points.device) // (max(batch, 1) * bytes_per_point))
+    longest = block_length(points.device, max(batch, 1) * bytes_per_point, count, SHORTEST_BLOCK)
     blocks = max(1, -(-count // longest))
     length = STRIPS * max(1, -(-count // (blocks * STRIPS)))
     return [slice(start, start + length) for start in range(0, count, length)]

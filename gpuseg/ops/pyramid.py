@@ -36,7 +36,7 @@ def blur_level(source: Tensor, taps: tuple[float, ...], extent: Tensor | None, o
     (batch, height, width), radius = source.shape, len(taps) - 1
     heights, widths = (None, None) if extent is None else extent.unbind(1)
     band, window = _band_matrix(taps, source.device), TILE + 2 * radius
-    strip_height = _whole_tiles(piece_length(source.device, 32 * batch * width))
+    strip_height = _whole_tiles(piece_length(source.device, 32 * batch * width, height))
     for top in range(0, height if batch else 0, strip_height):
         rows = min(strip_height, height - top)
         strip = _reflected(source, 1, top - radius, top + _whole_tiles(rows) + radius, heights)
@@ -103,7 +103,7 @@ def mark_extrema(levels: Tensor, subtract: bool, threshold: float, marks: Tensor
     if min(height, width) <= 2 * BORDER:
         return marks
     searched = levels[..., BORDER - 1 : 1 - BORDER, BORDER - 1 : 1 - BORDER]
-    strip_height = piece_length(levels.device, 16 * batch * count * width)
+    strip_height = piece_length(levels.device, 16 * batch * count * width, height)
     for top in range(0, height - 2 * BORDER, strip_height):
         strip = searched[:, :, top : top + strip_height + 2]
         stack = strip.diff(dim=1) if subtract else strip

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg.ops.backend import has_kernel
 
 CHOICES = 32  # a score's remainder by this is its candidate, of up to 27; the lowest wins a tie
@@ -38,10 +38,10 @@ class _Tiles(NamedTuple):
 
     def blocks(self) -> list[tuple[Tensor, Tensor]]:
         """Split values and candidates into runs that are scored at once: on the CPU, within a core's cache."""
-        _, depth, width = self.values.shape
+        tiles, depth, width = self.values.shape
         tile_bytes = 8 * self.candidates.shape[1] * (width + 3 * depth)
-        block_bytes = chunk_bytes(self.values.device) // (4 if self.values.is_cuda else 64)
-        step = max(block_bytes, 2**18, tile_bytes) // tile_bytes
+        share = 4 if self.values.is_cuda else 64
+        step = chunk_length(self.values.device, share * tile_bytes, tiles, least=max(2**18 // tile_bytes, 1))
         return list(zip(self.values.split(step), self.candidates.split(step), strict=True))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.sums import sum_by_group
 
@@ -32,8 +32,10 @@ def sum_floats(values: Tensor, slots: Tensor, count: int) -> Tensor:
 
 def sum_in_float64(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """Return the (B, C, count) sums of (B, C, N) floats of any width over int64 slots, a few channels at a time."""
-    block = chunk_bytes(values.device) // 32 if values.is_cuda else CPU_BLOCK
-    channels, add = max(1, block // max(1, slots.numel())), sum_by_sorting if values.is_cuda else _sum_in_order
+    if values.is_cuda:
+        channels, add = chunk_length(values.device, 32 * slots.numel(), values.shape[1]), sum_by_sorting
+    else:
+        channels, add = max(1, CPU_BLOCK // max(1, slots.numel())), _sum_in_order
     return torch.cat([add(part, slots, count) for part in values.split(channels, dim=1)], dim=1)
 
 

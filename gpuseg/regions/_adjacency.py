@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.constants import table
 from gpuseg.ops.grid import steps_of
 from gpuseg.ops.sums import add_rows_
@@ -57,7 +57,7 @@ class Borders(NamedTuple):
     strength: Tensor | None  # (E,) float32
 
 
-@full_precision
+@public
 def adjacency(
     labels: Tensors,
     images: Tensors | None = None,

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.shapes import masks_of_labels
 
 
 @compilable(masks_of_labels)
+@public
 def boundaries(labels: Tensors, *, thin: bool = False) -> Tensor | list[Tensor]:
     """Mark every pixel that shares a side (in a volume, a face) with a pixel of another region.
 

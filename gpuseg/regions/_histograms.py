@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_choice, check_flag, check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg.features import _color, _filters
 from gpuseg.ops.sums import sum_by_group
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
@@ -21,7 +21,7 @@ DEFAULT_BINS = {"color": 16, "texture": 8, "gradient": 8, "integer": None}
 TEXTURE_RANGE = (1 / 512, 1 / 4)  # the texture bins divide this range of responses geometrically
 
 
-@full_precision
+@public
 def histograms(
     values: Tensors,
     labels: Tensors,

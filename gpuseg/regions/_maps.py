@@ -9,10 +9,10 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
-from gpuseg._core.chunks import Chunk, check_size, crop, join_padded, pad_into_chunk
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.chunks import Chunk, check_size, crop, items_per_chunk, join_padded, pad_into_chunk
+from gpuseg._core.memory import check_fits, chunk_groups
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.sizes import MAX_PIXELS, group_by_size
+from gpuseg._core.sizes import MAX_PIXELS
 
 Tables = Sequence[Tensor]  # each (B, length, ...), or (B,) for a number per item
 
@@ -55,12 +55,12 @@ class Maps:
             form = None if values is None else (values.shape[1], values.dtype)
             groups.setdefault((pixel_bytes, form, kinds and kinds[item]), {})[item] = stack.size
         for (pixel_bytes, *_), sizes in groups.items():
-            max_pixels = min(chunk_bytes(device) // pixel_bytes, MAX_PIXELS)
             if self.is_list:
-                for items in group_by_size(sizes, max_pixels):
+                for items in chunk_groups(device, pixel_bytes, sizes, most=MAX_PIXELS):
                     yield pad_into_chunk([next(_split(self.stacks[item], 1)) for item in items])
             else:
-                yield from _split(self.stacks[0], max(1, max_pixels // math.prod(sizes[0])))
+                stack = self.stacks[0]
+                yield from _split(stack, items_per_chunk(device, pixel_bytes, len(stack.labels), stack.size))
 
     def tables(
         self,

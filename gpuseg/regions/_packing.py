@@ -5,14 +5,14 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.precision import full_precision
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
 from gpuseg.regions._sums import SIGNED
 
 
-@full_precision
+@public
 def count_rows(labels: Tensors) -> Tensor | list[Tensor]:
     """Return the (B,) int64 rows that each map takes in a table: its number of regions, if its labels have no gaps.
 
@@ -27,7 +27,7 @@ def count_rows(labels: Tensors) -> Tensor | list[Tensor]:
     return Maps(labels).tables(stage, bytes_per_pixel=48)
 
 
-@full_precision
+@public
 def pack(padded: Tensor, counts: Tensor) -> Tensor:
     """Join the first (B,) `counts` rows of each item of (B, R, ...) into (sum of counts, ...), differentiably.
 
@@ -45,7 +45,7 @@ def pack(padded: Tensor, counts: Tensor) -> Tensor:
     return padded[_is_row(counts, padded.shape[1])]
 
 
-@full_precision
+@public
 def unpack(packed: Tensor, counts: Tensor, *, num_regions: int | None = None) -> Tensor:
     """Undo `pack`: return (B, R, ...), zero in the padding. R is `num_regions`, or the largest count.
 

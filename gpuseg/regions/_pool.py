@@ -6,10 +6,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.precision import full_precision
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import areas, find_rows, slots_of
 from gpuseg.regions._shapes import painted_maps, pooled_tables
@@ -19,7 +19,7 @@ REDUCTIONS = ("mean", "sum", "min", "max", "std")
 
 
 @compilable(pooled_tables, differentiable=True)
-@full_precision
+@public
 def pool(
     values: Tensors, labels: Tensors, reduce: str = "mean", *, num_regions: int | None = None
 ) -> Tensor | list[Tensor]:
@@ -93,7 +93,7 @@ def _extremes(values: Tensor, slots: Tensor, area: Tensor, reduce: str) -> Tenso
 
 
 @compilable(painted_maps, differentiable=True)
-@full_precision
+@public
 def paint(values: Tensors, labels: Tensors, *, fill: float = 0) -> Tensor | list[Tensor]:
     """Give every pixel the values of its region, differentiably: the way back from `pool`.
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
-from gpuseg._core.precision import full_precision
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
 
@@ -23,7 +23,7 @@ class Properties(NamedTuple):
     label: Tensor  # (B, R) int64, the label that the row stands for
 
 
-@full_precision
+@public
 def properties(labels: Tensors, *, num_regions: int | None = None) -> Properties | list[Properties]:
     """Measure the area, centroid and bounding box of every region.
 

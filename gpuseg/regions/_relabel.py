@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import scaled_pixels
@@ -11,7 +12,6 @@ from gpuseg._core.labels import MASKED, renumber
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_labels
 from gpuseg.graph import _min_size
 from gpuseg.graph._inputs import MAX_NODES
@@ -25,7 +25,7 @@ from gpuseg.regions._rows import areas, slots_of
 
 
 @compilable(labels_of_labels)
-@full_precision
+@public
 def relabel(labels: Tensors) -> Tensor | list[Tensor]:
     """Number the regions of each (H, W), (B, H, W) or (B, D, H, W) map from 0, in raster order of first pixel.
 
@@ -53,7 +53,7 @@ def _first_slots(labels: Tensor, width: int) -> Tensor:
 
 
 @compilable(labels_of_labels)
-@full_precision
+@public
 def connected_components(labels: Tensors, *, connectivity: int | None = None) -> Tensor | list[Tensor]:
     """Give each connected part of a region its own label.
 
@@ -70,7 +70,7 @@ def connected_components(labels: Tensors, *, connectivity: int | None = None) ->
 
 
 @compilable(labels_of_labels)
-@full_precision
+@public
 def merge_small(
     labels: Tensors, min_size: int, images: Tensors | None = None, *, connectivity: int | None = None
 ) -> Tensor | list[Tensor]:

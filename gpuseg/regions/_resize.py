@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._shapes import resized_maps
@@ -20,7 +20,7 @@ BYTES_PER_VOTE = 64
 
 
 @compilable(resized_maps)
-@full_precision
+@public
 def resize(labels: Tensors, size: Sequence[int]) -> Tensor | list[Tensor]:
     """Resize label maps, giving each new pixel the label that covers most of its area.
 

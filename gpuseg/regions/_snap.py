@@ -7,10 +7,10 @@ from torch import Tensor
 
 from gpuseg._core import inputs
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.resize import resize as resize_linearly
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._pool import paint_rows, pool_rows
@@ -20,7 +20,7 @@ from gpuseg.regions._shapes import snapped_maps
 
 
 @compilable(snapped_maps)
-@full_precision
+@public
 def snap(prediction: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
     """Bring a prediction to the size of the labels, and make it constant within each region.
 

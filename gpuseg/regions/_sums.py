@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import retrying
 from gpuseg._core.options import current_options, options
 from gpuseg.ops.slots import sum_floats, sum_in_float64
 
@@ -12,6 +13,7 @@ from gpuseg.ops.slots import sum_floats, sum_in_float64
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
+@retrying  # for the backward pass, which no public call surrounds
 def sum_slots(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """Return the (B, C, count) float64 sums of (B, C, N) floats over their (B, N) slots."""
     return _Sum.apply(values, slots, count)

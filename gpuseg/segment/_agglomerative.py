@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_choice, check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import BETWEEN_MEANS, graph_merges
@@ -24,7 +24,7 @@ DEFAULT_SEGMENTS = 32
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def agglomerative(
     images: Tensors,
     n_segments: int | None = None,

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._felzenszwalb import merge
 from gpuseg.graph._inputs import check_k
@@ -18,7 +18,7 @@ from gpuseg.graph._pixels import Metric, Weighting
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def felzenszwalb(
     images: Tensors,
     k: float | Sequence[float] | Tensor = 300,

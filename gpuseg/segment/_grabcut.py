@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import masks_of_images
 from gpuseg.segment._grabcut_hints import BACKGROUND, OBJECT, checked_batch, checked_boxes, checked_marks
@@ -23,7 +23,7 @@ ROOM = 0.25  # of its side, left around an object that scribbles alone have foun
 
 
 @compilable(masks_of_images)
-@full_precision
+@public
 def grabcut(
     images: Tensors,
     *,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg.ops.masks import dilated
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment._grabcut_energy import (
@@ -115,10 +115,10 @@ def _cut_in_tiles(scene: Scene, mask: Tensor, band: Tensor, models: ColorModels,
     crossed = _tiles(pad(band, to_whole_tiles)).flatten(-axes).any(-1).nonzero()  # (T, 1 + axes)
     typical = _typical_square(scene)
     tile_pixels = (TILE + 2 * HALO) ** axes
-    at_once = chunk_bytes(mask.device) // (tile_pixels * (TILE_BYTES_PER_PIXEL + 16 * scene.colors.shape[1]))
+    at_once = chunk_length(mask.device, tile_pixels * (TILE_BYTES_PER_PIXEL + 16 * scene.colors.shape[1]), len(crossed))
     with_halo = [side + HALO for side in to_whole_tiles]
     maps = [pad(part, with_halo) for part in (scene.colors, scene.present, mask, band)]
-    for tiles in crossed.split(max(1, at_once)) if len(crossed) else ():
+    for tiles in crossed.split(at_once) if len(crossed) else ():
         items = tiles[:, 0]
         colors, present, before, free = (
             windows(part, items, TILE * tiles[:, 1:], (TILE + 2 * HALO,) * axes) for part in maps

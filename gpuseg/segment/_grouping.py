@@ -38,7 +38,7 @@ class Grouping(BetweenMeans):
 
     def __init__(self, u: Tensor, v: Tensor, length: Tensor, descriptions: Tensor, area: Tensor) -> None:
         super().__init__(u, v, descriptions, area, ward=True)
-        contrast = edge_lengths(descriptions, u, v, self.budget)
+        contrast = edge_lengths(descriptions, u, v)
         self.border = torch.stack([length, length * contrast], dim=1)  # (E, 2) float64; both add up as borders join
 
     def distances(self) -> Tensor:

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, Padded, crop
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
 from gpuseg.segment._appearance import appearance
 from gpuseg.segment._feature_maps import Maps, check_features
@@ -20,7 +20,7 @@ from gpuseg.segment._superpixels import superpixel_labels
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 200, 40
 
 
-@full_precision
+@public
 def hierarchy(
     images: Tensors, *, features: Tensors | None = None, mask: Tensors | None = None, n_leaves: int = 600
 ) -> Hierarchy | list[Hierarchy]:
@@ -53,7 +53,7 @@ def hierarchy(
     return _as_list(batch, parts) if batch.is_list else _joined([part for _, part in parts], batch.is_single())
 
 
-@full_precision
+@public
 def hierarchy_cut(
     images: Tensors | Padded, n_segments: int | None, level: float | None, n_leaves: int, mask: Tensors | None
 ) -> Tensor | list[Tensor]:

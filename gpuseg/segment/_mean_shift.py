@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import OFFSETS, check_connectivity
 from gpuseg._core.parameters import check_flag, check_integer, check_number, check_positive, check_spacing
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._inputs import MAX_EDGES
 from gpuseg.ops.joint_cells import Lattice
@@ -26,7 +26,7 @@ LARGEST_NORM = 2**25  # of a colour, in units: float64 then holds every squared 
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def mean_shift(
     images: Tensors,
     *,

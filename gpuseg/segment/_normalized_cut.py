@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import renumber
 from gpuseg._core.parameters import check_flag, check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._linkage import graph_merges
@@ -24,7 +24,7 @@ N_INIT = 4
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def normalized_cut(
     images: Tensors,
     n_segments: int = 8,
@@ -68,9 +68,11 @@ def normalized_cut(
     grids = None if features is None else check_features(features, images, batch.spatial_dims)
 
     pixels = map(math.prod, batch.item_sizes())
-    _graphs_at_once(min(n_superpixels, max(pixels, default=1)), batch.device, "ask for fewer segments or superpixels")
+    most = min(n_superpixels, max(pixels, default=1))
+    _graphs_at_once(1, most, batch.device, "ask for fewer segments or superpixels")
     patches = max((math.prod(grid.shape[1:]) for grid in (() if grids is None else grids)), default=1)
-    patch_step = items_at_once(f"features of {patches:,} patches", patches, batch.device, "pool them to a coarser grid")
+    what = f"features of {patches:,} patches"
+    patch_step = items_at_once(what, len(batch), patches, batch.device, "pool them to a coarser grid")
 
     def cut(chunk: Chunk, pieces: Tensor) -> Tensor:
         superpixels = Superpixels.of(pieces)
@@ -92,7 +94,7 @@ def normalized_cut(
             return pieces
         # Chunks are sized by their pixels, and the graph of a small image is much larger than it.
         remedy = "each part of the mask takes one, so remove its specks"
-        step = min(patch_step, _graphs_at_once(int(pieces.max()) + 1, batch.device, remedy))
+        step = min(patch_step, _graphs_at_once(len(pieces), int(pieces.max()) + 1, batch.device, remedy))
         spans = [slice(start, start + step) for start in range(0, len(pieces), step)]
         return torch.cat([cut(_part_of(chunk, span), pieces[span]) for span in spans])
 
@@ -109,9 +111,9 @@ def _merge_neighbours(rows: Tensor, shares: Tensor, superpixels: Superpixels, co
     return merges.dendrogram(valid).cut(count)
 
 
-def _graphs_at_once(superpixels: int, device: torch.device, remedy: str) -> int:
+def _graphs_at_once(items: int, superpixels: int, device: torch.device, remedy: str) -> int:
     nodes = max(1, superpixels * 3 // 2)  # building this graph takes about twice the memory of solving it
-    return items_at_once(f"a normalized cut of {superpixels:,} superpixels", nodes, device, remedy)
+    return items_at_once(f"a normalized cut of {superpixels:,} superpixels", items, nodes, device, remedy)
 
 
 def _part_of(chunk: Chunk, span: slice) -> Chunk:

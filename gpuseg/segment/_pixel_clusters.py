@@ -8,13 +8,13 @@ from torch import Tensor
 
 from gpuseg import cluster
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._kmeans import Metric
 from gpuseg.cluster._mixture import Covariance
@@ -25,7 +25,7 @@ LEAST_SPREAD = 0.05  # 50 times the narrowest Gaussian that a mixture can hold
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def kmeans(
     images: Tensors,
     n_clusters: int = 8,
@@ -60,7 +60,7 @@ def kmeans(
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def gaussian_mixture(
     images: Tensors,
     n_components: int = 8,

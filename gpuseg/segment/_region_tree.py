@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
+from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import graph_merges
 from gpuseg.regions._pool import paint_rows
@@ -53,7 +54,7 @@ class Hierarchy(NamedTuple):
     tree: Dendrogram
     colors: Tensor
 
-    @full_precision
+    @public
     def cut(self, n_segments: int | None = None, *, level: float | None = None) -> Tensor:
         """Return ([B,] H, W) int64 labels of connected regions. All cuts are nested. Give one of the arguments.
 
@@ -63,7 +64,7 @@ class Hierarchy(NamedTuple):
         """
         if (n_segments is None) == (level is None):
             raise ValueError(f"give either n_segments or level, got {'neither' if level is None else 'both'}")
-        if self.leaves.ndim == 2:
+        if self._is_single():
             return self._batched().cut(n_segments, level=level)[0]
         if n_segments is None:
             return self._painted(self.tree.cut(distance=check_number("level", level, maximum=1)))
@@ -77,13 +78,13 @@ class Hierarchy(NamedTuple):
             labels[is_short] = split  # type: ignore[assignment]
         return labels
 
-    @full_precision
+    @public
     def contours(self, *, thin: bool = False) -> Tensor:
         """Return the ([B,] H, W) float32 level at which each pixel stops being on a boundary; 0 inside leaves.
 
         At every level, `contours(thin=thin) > level` is `regions.boundaries(cut(level=level), thin=thin)`.
         """
-        if self.leaves.ndim == 2:
+        if self._is_single():
             return self._batched().contours(thin=thin)[0]
         strength = torch.zeros_like(self.leaves, dtype=torch.float32)
         if not len(strength):
@@ -98,7 +99,7 @@ class Hierarchy(NamedTuple):
                 strength[side].clamp_(min=across)
         return strength
 
-    @full_precision
+    @public
     def boxes(self, max_boxes: int | None = None) -> Proposals:
         """Return the box of every node, leaves included, ranked as object proposals; or the first `max_boxes`.
 
@@ -107,7 +108,7 @@ class Hierarchy(NamedTuple):
         """
         if max_boxes is not None:
             max_boxes = check_integer("max_boxes", max_boxes, minimum=1)
-        if self.leaves.ndim == 2:
+        if self._is_single():
             return Proposals(*(field[0] for field in self._batched().boxes(max_boxes)))
         ancestry, count = Ancestry(self.tree), self.tree.valid.shape[1]
         shape = len(self.leaves), ancestry.width
@@ -122,6 +123,9 @@ class Hierarchy(NamedTuple):
         valid = exists.gather(1, nodes)
         boxes = boxes.view(*shape, 4).gather(1, nodes[..., None].expand(-1, -1, 4)) * valid[..., None]
         return Proposals(boxes, scores.contiguous(), nodes.masked_fill(~valid, -1), valid)
+
+    def _is_single(self) -> bool:
+        return check_tensor("the hierarchy", self.leaves).ndim == 2
 
     def _batched(self) -> "Hierarchy":
         return Hierarchy(self.leaves[None], Dendrogram(*(field[None] for field in self.tree)), self.colors[None])

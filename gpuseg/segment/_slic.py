@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._pixels import Weighting
@@ -27,7 +27,7 @@ LARGEST_ANISOTROPY = 10**6
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def slic(
     images: Tensors,
     n_segments: int = 100,

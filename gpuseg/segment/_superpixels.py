@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import OFFSETS
 from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
-from gpuseg._core.precision import full_precision
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._keyed import Grid
@@ -25,7 +25,7 @@ JITTER = 0.005  # of white; less below the default compactness, or it would drow
 
 
 @compilable(labels_of_images)
-@full_precision
+@public
 def superpixels(
     images: Tensors,
     n_segments: int = 100,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_positive
-from gpuseg._core.precision import full_precision
 from gpuseg.sift._descriptors import check_normalization
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._sets import KeypointSets, check_keypoints, cleaned, is_list, take
@@ -35,7 +35,7 @@ class OpenCVKeypoints(NamedTuple):
         return list(zip(*(column[self.valid].tolist() for column in columns), strict=True))
 
 
-@full_precision
+@public
 def to_kornia(keypoints: KeypointSets, *, radius: float = 6) -> Tensor | list[Tensor]:
     """Return kornia's local affine frames, (K, 2, 3) or (B, K, 2, 3), zero in the padding.
 
@@ -56,7 +56,7 @@ def to_kornia(keypoints: KeypointSets, *, radius: float = 6) -> Tensor | list[Te
     return _each(keypoints, convert, lambda frames: frames)
 
 
-@full_precision
+@public
 def to_opencv(keypoints: KeypointSets, *, normalization: str = "root") -> OpenCVKeypoints | list[OpenCVKeypoints]:
     """Return keypoints as `cv2.SIFT` gives them: sizes, degrees, packed octaves and descriptors of length 512.
 
@@ -82,7 +82,7 @@ def to_opencv(keypoints: KeypointSets, *, normalization: str = "root") -> OpenCV
     return _each(keypoints, convert, OpenCVKeypoints)
 
 
-@full_precision
+@public
 def from_opencv(
     keypoints: Any, descriptors: Any = None, *, normalization: str = "root", device: torch.device | str | None = None
 ) -> Keypoints:

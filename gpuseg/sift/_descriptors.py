@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.descriptors import CELLS, DIRECTIONS, SAMPLES_PER_CELL, SIDE, bin_gradients, patch_gradients
 from gpuseg.ops.frames import piece_length
 from gpuseg.sift._keypoints import Keypoints
@@ -18,7 +18,7 @@ from gpuseg.sift._space import ScaleSpace
 CELL_WIDTH = 3  # in keypoint scales
 
 
-@full_precision
+@public
 def keypoints_at(xy: Tensor, scale: Tensor | float, angle: Tensor | float = 0.0) -> Keypoints:
     """Make keypoints at (K, 2) or (B, K, 2) positions of your own. `scale` and `angle` are one for each, or for all.
 
@@ -42,7 +42,7 @@ def keypoints_at(xy: Tensor, scale: Tensor | float, angle: Tensor | float = 0.0)
     return Keypoints(xy, for_each("scale", scale), angle, xy.new_zeros(shape), xy.new_zeros(*shape, 0), valid)
 
 
-@full_precision
+@public
 def describe(pyramid: Pyramid, keypoints: Keypoints, *, normalization: str = "root") -> Keypoints:
     """Return the valid keypoints, in order, with 128 numbers each in OpenCV's layout (Lowe 2004, section 6).
 
@@ -72,7 +72,7 @@ def describe_rows(space: ScaleSpace, rows: Rows, normalization: str) -> Rows:
     grid_step = torch.stack([rows.angle.cos(), rows.angle.sin()], dim=1).mul_(spacing[:, None])
 
     descriptors = centre.new_empty(len(centre), CELLS * CELLS * DIRECTIONS)
-    length = piece_length(centre.device, 50 * SIDE**2)
+    length = piece_length(centre.device, 50 * SIDE**2, len(centre))
     for first in range(0, len(centre), length):
         piece = slice(first, first + length)
         gradients = patch_gradients(space.values, frames[piece], centre[piece], grid_step[piece])

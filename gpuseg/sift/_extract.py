@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.sift._descriptors import check_normalization, describe_rows
 from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
 from gpuseg.sift._keypoints import Keypoints
@@ -19,7 +19,7 @@ from gpuseg.sift._space import nearest_level
 KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there
 
 
-@full_precision
+@public
 def extract(
     images: Tensors,
     *,
@@ -60,7 +60,7 @@ def extract(
     return map_images(batch, stage, max_keypoints, bytes_per_pixel(layers, mask))
 
 
-@full_precision
+@public
 def dense(
     images: Tensors, step: int = 8, scale: float = 1.6, *, mask: Tensors | None = None, normalization: str = "root"
 ) -> Keypoints | list[Keypoints]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.constants import table
 from gpuseg.ops.frames import LEAST_DIFFERENCE
 from gpuseg.ops.masks import positions
@@ -36,7 +36,7 @@ class Samples(NamedTuple):
         return Samples(*(field.index_select(0, index) for field in self))
 
 
-@full_precision
+@public
 def find_extrema(dog: Pyramid, *, contrast_threshold: float = 0.04) -> Keypoints:
     """Find the samples above or below all their 26 neighbours in position and scale, strongest first.
 
@@ -56,7 +56,7 @@ def find_extrema(dog: Pyramid, *, contrast_threshold: float = 0.04) -> Keypoints
     return pack(strongest(rows), space.batch, single=dog.octaves[0].ndim == 3)
 
 
-@full_precision
+@public
 def refine(
     dog: Pyramid, keypoints: Keypoints, *, contrast_threshold: float = 0.04, edge_threshold: float = 10
 ) -> Keypoints:

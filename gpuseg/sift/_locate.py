@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
-from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
 from gpuseg.sift._descriptors import CELLS, DIRECTIONS
 from gpuseg.sift._keypoints import Keypoints
@@ -62,7 +62,7 @@ class _Search(NamedTuple):
     seed: int
 
 
-@full_precision
+@public
 def locate(
     a: KeypointSets,
     b: KeypointSets,

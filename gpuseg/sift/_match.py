@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_flag, check_number, check_positive
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.nearest import pick
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._neighbors import two_nearest
@@ -22,7 +22,7 @@ class Matches(NamedTuple):
     valid: Tensor  # (M,) bool
 
 
-@full_precision
+@public
 def match(a: KeypointSets, b: KeypointSets, ratio: float = 0.8, *, mutual: bool = False) -> Matches | list[Matches]:
     """Match each keypoint of `a` to its nearest in `b`, if that is under `ratio` times as far as the second nearest.
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.ops.nearest import block_bytes, pick
+from gpuseg.ops.nearest import block_length, pick
 
 FOLD = 16  # scores that one vectorised minimum stands for
 WIDEST_BLOCK = {"cpu": 2048, "cuda": 16384}  # candidates; a multiple of 2 * FOLD
@@ -22,7 +22,7 @@ def two_nearest(queries: Tensor, candidates: Tensor, valid: Tensor) -> tuple[Ten
     candidates, valid = pad(candidates, (0, 0, 0, spare)).double(), pad(valid, (0, spare))
     half_norms = candidates.square().sum(2).div_(2).masked_fill_(~valid, torch.inf)[:, None]
     width = min(valid.shape[1], WIDEST_BLOCK.get(queries.device.type, WIDEST_BLOCK["cpu"]))
-    step = max(SHORTEST_BLOCK, block_bytes(queries.device) // (8 * max(batch, 1) * max(width, 512)))
+    step = block_length(queries.device, 8 * max(batch, 1) * max(width, 512), count, SHORTEST_BLOCK)
 
     index = queries.new_empty(batch, count, 2, dtype=torch.int64)
     distance = queries.new_empty(batch, count, 2, dtype=torch.float64)

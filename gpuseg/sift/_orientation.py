@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gpuseg._core.precision import full_precision
+from gpuseg._core.calls import public
 from gpuseg.ops.directions import BINS, direction_histograms
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
@@ -17,7 +17,7 @@ WINDOW_SIGMA = 1.5  # in keypoint scales
 WINDOW_RADIUS = 3 * WINDOW_SIGMA
 
 
-@full_precision
+@public
 def orient(pyramid: Pyramid, keypoints: Keypoints) -> Keypoints:
     """Give each keypoint the angle of every peak of at least 80% in its gradients' histogram (Lowe 2004, section 5).
 

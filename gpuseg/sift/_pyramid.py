@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.features._color import gray
 from gpuseg.ops.blur import gaussian_taps
 from gpuseg.ops.frames import BORDER, ROUNDING
@@ -30,7 +30,7 @@ class Pyramid(NamedTuple):
     octave_layers: int
 
 
-@full_precision
+@public
 def gaussian_pyramid(
     images: Tensor, *, mask: Tensor | None = None, octave_layers: int = 3, sigma: float = 1.6
 ) -> Pyramid:
@@ -56,7 +56,7 @@ def gaussian_pyramid(
     return Pyramid(tuple(levels[0] if single else levels for levels in octaves), sigma, layers)
 
 
-@full_precision
+@public
 def dog_pyramid(pyramid: Pyramid) -> Pyramid:
     """Subtract each level of a Gaussian pyramid from the next. A difference has the scale of its finer level.
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.ops.constants import table
-from gpuseg.ops.nearest import block_bytes, pick
+from gpuseg.ops.nearest import block_length, pick
 from gpuseg.sift._poses import Evidence
 from gpuseg.sift._sets import take
 from gpuseg.sift._transforms import SAMPLE_SIZE, Model, fit, squared_errors
@@ -70,7 +70,7 @@ def _scores(transforms: Tensor, evidence: Evidence, counted: Tensor, threshold: 
     points = torch.cat([evidence.source.mT, torch.ones_like(evidence.zoom[:, None])], 1)  # (B, 3, M)
     u, v = evidence.target.mT.contiguous()[:, :, None].unbind(1)
     scores = transforms.new_empty(transforms.shape[:2])
-    step = max(16, block_bytes(counted.device) // (32 * batch * count))
+    step = block_length(counted.device, 32 * batch * count, transforms.shape[1], 16)
     for block, out in zip(transforms.split(step, 1), scores.split(step, 1), strict=True):
         x, y, depth = (block.transpose(1, 2).flatten(1, 2) @ points).chunk(3, 1)
         x, y = x.div_(depth).sub_(u), y.div_(depth).sub_(v)

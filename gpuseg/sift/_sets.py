@@ -8,8 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.chunks import join_padded
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
-from gpuseg._core.memory import chunk_bytes
-from gpuseg._core.sizes import group_by_size
+from gpuseg._core.memory import chunk_groups
 from gpuseg.sift._keypoints import Keypoints
 
 Record = TypeVar("Record", bound=tuple)
@@ -143,4 +142,4 @@ class Pairs:
             item: (max(self.a.length(item), self.b.length(item), 1) + bytes_per_pair // per_row,)
             for item in range(self.count)
         }
-        yield from group_by_size(rows, chunk_bytes(self.a.stacks[0].valid.device) // per_row)
+        yield from chunk_groups(self.a.stacks[0].valid.device, per_row, rows)

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.labels import MASKED
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_groups
 from gpuseg._core.parameters import check_flag
-from gpuseg._core.precision import full_precision
-from gpuseg._core.sizes import group_by_size
 from gpuseg.cluster import Codebook
 from gpuseg.regions._histograms import count_bins
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
@@ -23,7 +22,7 @@ from gpuseg.sift._sets import KeypointSets, Sets
 BYTES_PER_KEYPOINT = 2048
 
 
-@full_precision
+@public
 def word_histograms(
     keypoints: KeypointSets,
     codebook: Codebook,
@@ -82,7 +81,7 @@ def _per_image(sets: Sets, count: Callable[[Keypoints, Tensor, int], Tensor]) ->
         return []
     lengths: dict[int, tuple[int, ...]] = {item: (max(sets.length(item), 1),) for item in range(len(sets))}
     order, parts = [], []
-    for items in group_by_size(lengths, chunk_bytes(sets.stacks[0].valid.device) // BYTES_PER_KEYPOINT):
+    for items in chunk_groups(sets.stacks[0].valid.device, BYTES_PER_KEYPOINT, lengths):
         batch = sets.select(items)
         parts.append(count(batch, torch.zeros_like(batch.valid, dtype=torch.int64), 1)[:, 0])
         order += items

@@ -6,8 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from gpuseg._core.calls import retrying
 from gpuseg._core.inputs import check_finite, scaled_pixels
-from gpuseg._core.memory import check_fits, chunk_bytes
+from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.video import _clean_up
@@ -92,13 +93,12 @@ class BackgroundModel(nn.Module):
 
     @torch.inference_mode()
     def _run(self, clips: Tensor, masks: Tensor) -> None:
-        streams, length, height, width = masks.shape
-        radius = _clean_up.default_radius(height, width) if self.radius is None else self.radius
-        pixels = min(chunk_bytes(clips.device) // _clean_up.BYTES_PER_PIXEL, MAX_CHUNK_PIXELS)
-        step = max(1, pixels // (streams * height * width))
-        for start in range(0, length, step):
-            verdicts = torch.stack([self._see(frame) for frame in clips[:, start : start + step].unbind(1)], 1)
-            masks[:, start : start + step] = _clean_up.clean_up(verdicts.flatten(0, 1), radius).view(verdicts.shape)
+        """Learn from each frame once. Only the clean-up, which keeps no state, is chunked and may be run again."""
+        verdicts = torch.empty_like(masks, dtype=torch.uint8)
+        for frame, verdict in zip(clips.unbind(1), verdicts.unbind(1), strict=True):
+            verdict.copy_(self._see(frame))
+        radius = _clean_up.default_radius(*masks.shape[2:]) if self.radius is None else self.radius
+        _clean_up_into(masks.flatten(0, 1), verdicts.flatten(0, 1), radius)
 
     def _see(self, frame: Tensor) -> Tensor:
         frame = _in_levels(frame.transpose(0, 1))
@@ -199,6 +199,15 @@ class BackgroundModel(nn.Module):
                     "make the model with the options of the one that was saved"
                 )
         return None
+
+
+@retrying
+def _clean_up_into(masks: Tensor, verdicts: Tensor, radius: int) -> None:
+    """Write the masks of (N, H, W) verdicts, a chunk of frames at a time."""
+    pixels = masks.shape[1:].numel()
+    step = chunk_length(masks.device, _clean_up.BYTES_PER_PIXEL * pixels, len(masks), most=MAX_CHUNK_PIXELS // pixels)
+    for out, some in zip(masks.split(step), verdicts.split(step), strict=True):
+        out.copy_(_clean_up.clean_up(some, radius))
 
 
 def check_thresholds(low: float, high: float) -> tuple[float, float]:

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_mask
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
-from gpuseg._core.precision import full_precision
 from gpuseg.regions import properties
 from gpuseg.regions._parts import connected_parts
 from gpuseg.regions._rows import areas, slots_of
@@ -27,7 +27,7 @@ class Objects(NamedTuple):
     valid: Tensor  # (..., R) bool
 
 
-@full_precision
+@public
 def moving_objects(masks: Tensor, *, min_size: int = 1, connectivity: int = 8) -> Objects:
     """Split foreground masks into connected regions, and measure each. Frames are numbered on their own.
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.calls import retrying
+from gpuseg._core.memory import chunk_length
 from gpuseg._core.parameters import check_flag, check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg.video._clips import check_frames
@@ -84,8 +85,9 @@ class ShotDetector(nn.Module):
         if not clips.numel():
             return self.frames_seen.new_zeros(len(clips), 0)
         seen = int(self.frames_seen)
-        found = self._scan(clips.detach(), seen, seen + clips.shape[1])
-        self.frames_seen = self.frames_seen + clips.shape[1]
+        frames_seen = self.frames_seen + clips.shape[1]
+        found, self.recent, self.marks = self._scan(clips.detach(), seen, seen + clips.shape[1])
+        self.frames_seen = frames_seen
         return found
 
     @full_precision
@@ -93,7 +95,7 @@ class ShotDetector(nn.Module):
         found = self.frames_seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
         if seen := int(self.frames_seen):
             filler = torch.zeros_like(self.recent[:, : self.delay, :, :1, :1], dtype=torch.uint8)
-            found = self._scan(filler, seen, end=seen)
+            found, _, _ = self._scan(filler, seen, end=seen)
         self.reset()
         return found
 
@@ -109,15 +111,18 @@ class ShotDetector(nn.Module):
             self.to(device)
         if not started:
             streams = layout[0] if len(layout) == 4 else 1
-            self.layout = torch.tensor(layout, device=device)
             self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
             self.marks = self.marks.new_full((streams, MARKS), -1)
+            self.layout = torch.tensor(layout, device=device)
 
-    def _scan(self, clips: Tensor, first: int, end: int) -> Tensor:
-        """Take clips numbered from `first`, real below `end`, in chunks. A refused frame leaves the state as it was."""
-        fitting = chunk_bytes(clips.device) // (clips.shape[2] * _BYTES_PER_PLANE)  # frames
-        length = min(clips.shape[1], max(fitting, self.recent.shape[1]))  # each chunk repeats the work on `recent`
-        streams = max(1, fitting // (length + self.recent.shape[1]))
+    @retrying
+    def _scan(self, clips: Tensor, first: int, end: int) -> tuple[Tensor, ...]:
+        """Return the boundaries, `recent` and `marks` after clips numbered from `first`, which are real below `end`."""
+        kept = self.recent.shape[1]  # each chunk repeats the work on these
+        frames = len(clips) * (clips.shape[1] + kept)
+        fitting = chunk_length(clips.device, clips.shape[2] * _BYTES_PER_PLANE, frames, least=kept)
+        length = min(clips.shape[1], fitting)
+        streams = max(1, fitting // (length + kept))
         results = []
         for group, recent, marks in zip(*(t.split(streams) for t in (clips, self.recent, self.marks)), strict=True):
             found = []
@@ -127,8 +132,7 @@ class ShotDetector(nn.Module):
                 recent = window[:, piece.shape[1] :]
                 found.append(starts)
             results.append((torch.cat(found, 1), recent, marks))
-        starts, self.recent, self.marks = map(torch.cat, zip(*results, strict=True))
-        return starts
+        return tuple(map(torch.cat, zip(*results, strict=True)))
 
     def _judge(self, window: Tensor, marks: Tensor, first: int, end: int) -> tuple[Tensor, Tensor]:
         """Given recent thumbnails and new ones from `first` on, judge the frames `delay` before the new ones."""

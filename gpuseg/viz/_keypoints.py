@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, join_padded
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg._core.precision import full_precision
 from gpuseg.ops.constants import table
 from gpuseg.ops.nearest import pick
 from gpuseg.sift._locate import Location
@@ -28,7 +28,7 @@ NEAREST_DEPTH = 1e-6  # of an outline's farthest corner: an edge is cut there, j
 Segments = Callable[[Sequence[int]], tuple[Tensor, Tensor]]  # items -> (B, S, 2, 2) ends, and which (B, S) to draw
 
 
-@full_precision
+@public
 def keypoints(
     images: Tensors, keypoints: KeypointSets, *, color: Sequence[int] = (255, 255, 0), width: float = 1
 ) -> Tensor | list[Tensor]:
@@ -56,7 +56,7 @@ def keypoints(
     return _draw(images, "keypoints", len(sets), circles, color, width)
 
 
-@full_precision
+@public
 def outline(
     images: Tensors,
     location: Location | Sequence[Location],
@@ -93,7 +93,7 @@ def outline(
     return _draw(images, "location", sum(map(len, transforms)), edges, color, width)
 
 
-@full_precision
+@public
 def matches(
     images_a: Tensors,
     images_b: Tensors,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_bytes
+from gpuseg._core.memory import chunk_length
 from gpuseg.ops.constants import table
 
 BYTES_PER_SAMPLE = 128
@@ -39,7 +39,7 @@ def _coverage(segments: Tensor, shown: Tensor, rows: int, columns: int, width: f
 
     half = int(1.5 * reach + 1)  # a diagonal is √2 times as wide along an axis
     offsets = torch.arange(-half, half + 1, device=device)
-    block = max(1024, chunk_bytes(device) // (BYTES_PER_SAMPLE * len(offsets)))
+    block = chunk_length(device, BYTES_PER_SAMPLE * len(offsets), total, least=1024)
     for start in range(0, total, block):
         step = torch.arange(start, min(start + block, total), device=device)
         own = torch.searchsorted(stops, step, right=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED, renumber
@@ -17,6 +18,7 @@ LOW_32_BITS = 2**32 - 1
 DARKEST_RANDOM = 48  # of 255 in each channel, so that no region looks masked
 
 
+@public
 def overlay_boundaries(
     images: Tensors, labels: Tensors, *, color: Sequence[int] = (255, 255, 0), thin: bool = False
 ) -> Tensor | list[Tensor]:
@@ -39,6 +41,7 @@ def overlay_boundaries(
     return Batch(images=images, labels=labels).map(draw, bytes_per_pixel=56)
 
 
+@public
 def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
     """Fill every region with its mean colour.
 
@@ -64,6 +67,7 @@ def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
     return Batch(images=images, labels=labels).map(fill, bytes_per_pixel=112)
 
 
+@public
 def random_colors(labels: Tensors, *, seed: int = 0) -> Tensor | list[Tensor]:
     """Fill every region with a colour that depends on its label and on `seed` alone.
 

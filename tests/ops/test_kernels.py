@@ -179,7 +179,8 @@ def test_kernels_compile_to_ieee_arithmetic(architecture, kernel_run):
         assert may_fuse or not fused, kernel["name"]
 
 
-def test_auto_uses_kernels_on_cuda_alone():
+def test_auto_uses_kernels_on_cuda_alone(monkeypatch):
+    monkeypatch.setattr(backend, "_passes_trial", lambda device: True)
     assert backend.uses_kernels(torch.device("cuda"))
     assert not backend.uses_kernels(torch.device("cpu"))
     with gpuseg.options(backend="torch"):
@@ -191,13 +192,6 @@ def test_without_triton_auto_falls_back_and_triton_is_refused(monkeypatch):
     assert not backend.uses_kernels(torch.device("cuda"))
     with gpuseg.options(backend="triton"), pytest.raises(ValueError, match="needs the triton package"):
         segment.felzenszwalb(torch.zeros(8, 8))
-
-
-def test_without_a_c_compiler_auto_falls_back(monkeypatch):
-    monkeypatch.setattr(backend, "_has_c_compiler", backend._has_c_compiler.__wrapped__)
-    monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setenv("PATH", "")
-    assert not backend.uses_kernels(torch.device("cuda"))
 
 
 def test_kernels_are_refused_on_the_cpu_outside_the_interpreter(monkeypatch):
