@@ -20,6 +20,8 @@ from gpuseg.cluster._starts import nth_seed, spread_points
 from gpuseg.ops.centers import sum_columns
 from gpuseg.ops.nearest import as_columns, held_scores, nearest, own_distances, spans, unit
 
+DRIFT = 1e-12  # relative; rounding moves a running mean of copies of one point less far from it
+
 
 class Codebook(nn.Module):
     """Streaming k-means (Sculley, 2010): each centre is the running mean of the points it has won.
@@ -106,7 +108,7 @@ class Codebook(nn.Module):
         pooled = self._pool(points, None, valid)
         if not self.placed.any():
             raise ValueError("the codebook has no centres yet; call update(points) or load_state_dict first")
-        labels = nearest(pooled.values, self.centers[None], bool(self.cosine))
+        labels = nearest(pooled.values, self.centers[None], bool(self.cosine), DRIFT)
         return labels.masked_fill_(~pooled.valid, -1).view(points.shape[:-1])
 
     @full_precision
@@ -211,7 +213,7 @@ class Codebook(nn.Module):
 def _label_and_sum(points: Points, centers: Tensor, cosine: bool) -> tuple[Tensor, Tensor]:
     """Return one item's (1, N) labels, and each centre's (K, D + 1) float64 sum of points and of weights."""
     count, width = centers.shape
-    labels = nearest(points.values, centers[None], cosine)
+    labels = nearest(points.values, centers[None], cosine, DRIFT)
     sums = centers.new_zeros(1, count, width + 1, dtype=torch.float64)
     zero = torch.zeros_like(sums[:, :1, :-1])
     for span in spans(points.values, 8 * (held_scores(count, centers.device) + 2 * width)):

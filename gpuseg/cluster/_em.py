@@ -18,9 +18,12 @@ def from_labels(frame: Frame, form: Form, labels: Tensor, blank: Gaussians, sphe
 
 
 def improve(
-    frame: Frame, form: Form, gaussians: Gaussians, spherical: bool, max_iter: int, tol: float
+    frame: Frame, form: Form, gaussians: Gaussians, spherical: bool, max_iter: int, tol: float, first: Tensor | None
 ) -> tuple[Gaussians, Tensor, Tensor]:
-    """Run EM. Return the Gaussians, the (B,) iterations, and which items converged."""
+    """Run EM. Return the Gaussians, the (B,) iterations, and which items converged.
+
+    Components stay equal to their (B, K) `first` copies, as they do in exact arithmetic.
+    """
     converged = frame.shares.amax(1) == 0
     n_iter = torch.zeros_like(converged, dtype=torch.int64)
     previous = torch.full_like(converged, -torch.inf, dtype=torch.float64)
@@ -35,7 +38,8 @@ def improve(
             totals, log_density = exponentiate_(joint)
             likelihood += log_density.mul_(shares).sum((1, 2))
             model.add(features, joint.mul_(shares / totals))
-        gaussians = per_item(converged, gaussians, maximize(model.moments(), gaussians, spherical))
+        improved = maximize(model.moments(), gaussians, spherical)
+        gaussians = per_item(converged, gaussians, improved if first is None else improved.at(first))
         n_iter += ~converged
         converged |= (likelihood - previous).abs() < tol
         previous = likelihood

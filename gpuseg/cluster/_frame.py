@@ -1,7 +1,7 @@
 """How k-means and mixtures walk through points: a few items at a time, in blocks, measured from their mean."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeVar
 
 import torch
@@ -30,8 +30,8 @@ class Frame:
         if cosine:
             weights *= self.values.any(2)
         weights /= weights.sum(1, keepdim=True).clamp_(min=1e-300)
-        mean = sum(_weighted_sum(self._prepared(self.values[:, span]), weights[:, span]) for span in self.spans)
-        self.origin = torch.as_tensor(mean).to(self.values.dtype).double()  # (B, 1, D)
+        parts = (_weighted_sum(self._prepared(self.values[:, span]), weights[:, span]) for span in self.spans)
+        self.origin = reduce(Tensor.add_, parts).to(self.values.dtype).double()  # (B, 1, D)
         self.shares = weights.to(dtype)  # (B, N), summing to 1 or, with no point, to 0
         self._size = self.values.numel() + weights.numel()
         self._kept = list(self._make_blocks()) if self._size * dtype.itemsize <= KEPT_BYTES else None

@@ -4,13 +4,13 @@ There are two ways to compute them, with one interface, and neither builds an N 
 """
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuseg.ops.constants import table
+from gpuseg.ops.constants import kept, table
+from gpuseg.ops.copies import first_copies
 
 VARIANCE_FLOOR = 1e-6
 RELATIVE_FLOOR = 1e-13  # of a second moment, whose rounding would swamp the floor above once it passes 1e7
@@ -29,6 +29,15 @@ class Gaussians(NamedTuple):
     @property
     def full(self) -> bool:
         return self.scales.ndim == 4
+
+    def first_copies(self) -> Tensor:
+        """Return the (B, K) first component that equals each."""
+        return first_copies(torch.cat([self.weights[..., None], self.means, self.scales.flatten(2)], 2))
+
+    def at(self, index: Tensor) -> "Gaussians":
+        """Return the components at a (B, K) index."""
+        items = torch.arange(len(index), device=index.device)[:, None]
+        return Gaussians(*(field[items, index] for field in self))
 
     def whitening(self) -> tuple[Tensor, Tensor]:
         """Return the inverses of the scales, and the (B, K) log of each weighted density at its own mean."""
@@ -51,7 +60,7 @@ class Moments(NamedTuple):
     second: Tensor  # (B, K, D, D) of x xᵀ, or (B, K, D) of x²
 
 
-@cache
+@kept(64)
 def _packing(width: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Describe the upper triangle of a symmetric matrix P.
 

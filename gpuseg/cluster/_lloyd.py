@@ -7,9 +7,11 @@ from torch import Tensor
 
 from gpuseg.cluster._frame import Frame
 from gpuseg.ops.centers import Progress, label_and_sum, move_centers, sum_columns, sum_terms, weighted_terms
-from gpuseg.ops.nearest import WIDE, centers_of, is_cache_bound, nearest_columns, score_rows, spans
+from gpuseg.ops.copies import are_repeats, first_copies
+from gpuseg.ops.nearest import WIDE, centers_of, is_cache_bound, nearest_columns, pick, score_rows, spans, withdraw_
 
 LIGHTEST_AMENDED = 1e-7  # a share of the weight; the sums of a lighter cluster might be little but rounding
+SAME_CENTER = 1e-9  # relative; rounding leaves the means of copies of one point nearer than this
 
 
 def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -17,6 +19,8 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
 
     Refilling empty clusters takes a sort, so it is done only after the host has seen one. Until then its item
     stands still, and so the result does not depend on when the host looks.
+
+    Centres coincide only at the start or after a refill. All but the first are then kept empty, to be refilled.
     """
     least_shift = tol * frame.variance / centers.shape[2]
     no_points = frame.shares.amax(1) == 0
@@ -25,17 +29,28 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     origin = frame.origin if frame.cosine else None
     labels = torch.empty_like(frame.shares, dtype=torch.int64)
     sums, rounds, refilling, going_on = None, 0, False, max_iter > 0
+    first = _first_alike(frame, centers)
+    spare = are_repeats(first)
     while going_on:
-        sums = _relabel_(frame, state.rows, labels, sums)
-        refilled = None
+        sums = _relabel_(frame, withdraw_(state.rows, spare), labels, sums)
+        refilled, was_running = None, state.running
         if refilling:
             refilled = _refill_(frame, state.centers, labels, sums[..., -1] == 0)
             sums = _sums(frame, labels, centers.shape[1])
         state = move_centers(sums, state, origin, refilled, least_shift, max_iter)
+        if refilled is not None:
+            first = torch.where((refilled & was_running)[:, None], _first_alike(frame, state.centers), first)
+            spare = are_repeats(first)
         rounds += 1
         if frame.is_time_to_wait(rounds) or rounds == max_iter:
             going_on, refilling = torch.stack([state.running, state.stalled]).any(1).tolist()
-    return state.centers, state.n_iter, state.converged
+    return pick(state.centers, first), state.n_iter, state.converged
+
+
+def _first_alike(frame: Frame, centers: Tensor) -> Tensor:
+    """Return the (B, K) first centre from which each differs by rounding alone."""
+    tolerance = max(SAME_CENTER, 4 * torch.finfo(frame.dtype).eps)
+    return first_copies(centers + frame.origin if frame.cosine else centers, tolerance)
 
 
 def _relabel_(frame: Frame, rows: Tensor, labels: Tensor, earlier_sums: Tensor | None) -> Tensor:
@@ -85,6 +100,8 @@ def _refill_(frame: Frame, centers: Tensor, labels: Tensor, empty: Tensor) -> Te
     for span, columns in frame:
         distances[:, span] = centers_of(centers, labels[:, span]).sub_(columns[:, :-1]).square_().sum(1)
     resolution = 16 * torch.finfo(frame.dtype).eps * frame.norms  # a point this near is on its centre
+    if frame.cosine:  # centres are rounded as unit vectors, however near the origin they lie
+        resolution += SAME_CENTER**2
     distances *= (distances > resolution) & (frame.shares > 0)
 
     most = min(empty.shape[1], distances.shape[1])

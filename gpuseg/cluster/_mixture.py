@@ -65,9 +65,10 @@ class Mixture(NamedTuple):
         """Return the (N,) or (B, N) most probable component of each point, and -1 where not `valid`."""
         given = check_points(points, valid=valid)
         labels = torch.empty_like(given.valid, dtype=torch.int64)
-        for span, joint in _log_joints(given.values, _gaussians_for(given, self)):
+        gaussians = _gaussians_for(given, self)
+        for span, joint in _log_joints(given.values, gaussians):
             first_maximum(joint, out=labels[:, span])
-        return given.as_given(labels.masked_fill_(~given.valid, -1))
+        return given.as_given(_settled(labels, gaussians, given))
 
 
 @public
@@ -130,7 +131,8 @@ def gaussian_mixture(
         form = choose_form(gaussians, frame.norms * (frame.shares > 0))
         if labels is not None:
             gaussians = _em.from_labels(frame, form, labels, gaussians, spherical)
-        gaussians, n_iter, converged = _em.improve(frame, form, gaussians, spherical, max_iter, tol)
+        first = gaussians.first_copies() if labels is None else None  # clusters have no point in common
+        gaussians, n_iter, converged = _em.improve(frame, form, gaussians, spherical, max_iter, tol, first)
         return _record(group, gaussians._replace(means=gaussians.means + frame.origin), spherical, n_iter, converged)
 
     fit = in_groups(solve, padded, length * point_bytes + 8 * model_bytes)
@@ -155,10 +157,11 @@ def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tenso
     weights, means, scales = (field.to(dtype) for field in gaussians)
     labels = torch.empty_like(points.valid, dtype=torch.int64)
     total = torch.zeros_like(n_iter, dtype=torch.float64)
-    for span, joint in _log_joints(points.values, Gaussians(weights.double(), means.double(), scales.double())):
+    rounded = Gaussians(weights.double(), means.double(), scales.double())
+    for span, joint in _log_joints(points.values, rounded):
         first_maximum(joint, out=labels[:, span])
         total += exponentiate_(joint)[1][:, 0].mul_(points.weights[:, span]).sum(1)
-    labels.masked_fill_(~points.valid, -1)
+    labels = _settled(labels, rounded, points)
 
     if gaussians.full:
         covariances, free = gaussians.scales @ gaussians.scales.mT, width * (width + 1) // 2
@@ -173,6 +176,11 @@ def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tenso
     bic = (count * (1 + width + free) - 1) * size.log() - 2 * total
     likelihood = (total / size).to(dtype)
     return Mixture(labels, weights, means, covariances.to(dtype), likelihood, bic.to(dtype), n_iter, converged, scales)
+
+
+def _settled(labels: Tensor, gaussians: Gaussians, points: Points) -> Tensor:
+    """Return (B, N) labels that name the first of equal components, and are -1 where points are not valid."""
+    return gaussians.first_copies().gather(1, labels).masked_fill_(~points.valid, -1)
 
 
 def _log_joints(points: Tensor, gaussians: Gaussians) -> Iterator[tuple[slice, Tensor]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from gpuseg._core.points import Points
 from gpuseg._core.seeds import uniform_draws
 from gpuseg.cluster._density import Density, exact_distances, pairs_per_tile
+from gpuseg.ops import copies
 from gpuseg.ops.nearest import pick
 
 STEPS_PER_CHECK = 4  # a check waits for the device
@@ -60,10 +61,7 @@ def _node_hashes(values: Tensor, step: Tensor) -> Tensor:
     hashes = odd[0].repeat(batch, count)  # which leaves 0 for the padding
     run = max(pairs_per_tile(values.device, values.numel()) // (batch * dims), 1)
     for part, total in zip(values.split(run, 1), hashes.split(run, 1), strict=True):
-        bits = (part / step).round_().add_(0.0).view(torch.int64)  # -0.0 + 0.0 is 0.0
-        for shift in (32, 29):
-            bits.bitwise_xor_(bits >> shift).mul_(odd[1:])
-        total += bits.sum(2)
+        total += copies.hashes((part / step).round_(), odd[1:])
     return hashes
 
 

@@ -12,6 +12,7 @@ from gpuseg._core.memory import chunk_length
 from gpuseg._core.options import current_options
 from gpuseg._core.precision import matmul
 from gpuseg.ops.backend import has_kernel, uses_kernels
+from gpuseg.ops.copies import are_repeats, first_copies
 
 CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
 CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
@@ -75,6 +76,12 @@ def score_rows(centers: Tensor) -> Tensor:
     return torch.cat([-2 * centers, centers.square().sum(2, keepdim=True)], 2)
 
 
+def withdraw_(rows: Tensor, withdrawn: Tensor) -> Tensor:
+    """Make the (B, K) withdrawn of `score_rows` lose to all others."""
+    rows[..., -1].masked_fill_(withdrawn, torch.inf)
+    return rows
+
+
 def first_maximum(scores: Tensor, out: Tensor) -> Tensor:
     """Write to `out` the (B, n) index of the first greatest of (B, K, n) scores."""
     batch, count, length = scores.shape
@@ -136,16 +143,18 @@ def amid(centers: Tensor) -> Tensor:
     return ordered[:, ordered.shape[1] // 2, None]
 
 
-def nearest(points: Tensor, centers: Tensor, cosine: bool = False) -> Tensor:
+def nearest(points: Tensor, centers: Tensor, cosine: bool = False, tolerance: float = 0) -> Tensor:
     """Return the (B, N) nearest of (B, K, D) centres to (B, N, D) points, as float64 finds it.
 
-    Both are measured from amid the centres, so that data may lie far from the origin.
+    Both are measured from amid the centres, so that data may lie far from the origin. Of centres that are equal,
+    to a relative `tolerance`, the first wins.
     """
     centers = unit(centers) if cosine else centers.double()
     origin = torch.zeros_like(centers[:, :1]) if cosine else amid(centers).to(points.dtype).double()
     rows = score_rows(centers - origin)
     if cosine:  # nor then does a point's length matter
         rows[..., -1].zero_()  # or a zero centre would seem nearer than others at a right angle
+    withdraw_(rows, are_repeats(first_copies(centers, tolerance)))
     if points.dtype == torch.float64 or points.shape[2] < WIDE or not points.numel():
         return _nearest_in_float64(points, origin, rows)
 
@@ -180,7 +189,7 @@ def _nearest_in_float32(points: Tensor, origin: Tensor, rows: Tensor) -> tuple[T
         columns = as_columns(points[:, span], origin, torch.float32)
         leads[:, span] = nearest_and_lead(rounded, columns, labels[:, span])[1]
         lengths[:, span] = torch.linalg.vector_norm(columns[:, :-1].mT, dim=2)
-    sizes = (lengths + (width * limits.tiny) ** 0.5) * slope + rows[..., -1].amax(1, keepdim=True)
+    sizes = (lengths + (width * limits.tiny) ** 0.5) * slope + rows[..., -1].nan_to_num(posinf=0).amax(1, keepdim=True)
     return labels, (leads - (width + 8) * (limits.eps * sizes + limits.tiny)).nan_to_num_(nan=0)
 
 

@@ -184,6 +184,7 @@ def test_a_light_cluster_keeps_its_mean_when_heavy_points_leave():
     assert_close(fit.centers[:, :1], column(-1.1, 0.1, 1.1))
 
 
+@pytest.mark.ties
 def test_assign_breaks_ties_towards_the_first_centre():
     labels = assign(column(1, 5, torch.nan), column(2, 0, 5, 5), valid=torch.tensor([True, True, False]))
     assert labels.tolist() == [0, 2, -1]
@@ -192,6 +193,7 @@ def test_assign_breaks_ties_towards_the_first_centre():
 @INITS
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("distinct", "copies"), [(1, 1), (1, 50), (3, 1), (4, 50)])
+@pytest.mark.ties
 def test_more_clusters_than_distinct_points(distinct, copies, dtype, init, device):
     points = blobs(distinct, dtype=dtype).repeat(copies, 1).to(device)
     fit = kmeans(points, 6, init=init, tol=0)

@@ -11,7 +11,8 @@ from tests.samples import seeded
 def same_labels_and_close_leads(actual, expected, rows, columns, _):
     """A lead is a difference of two sums, so its rounding goes by the size of their terms."""
     assert actual[0].equal(expected[0])
-    torch.testing.assert_close(actual[1], expected[1], rtol=0, atol=1e-6 * float((rows.abs() @ columns.abs()).max()))
+    sizes = rows.abs().nan_to_num(posinf=0) @ columns.abs()  # a withdrawn centre has no lead
+    torch.testing.assert_close(actual[1], expected[1], rtol=0, atol=1e-6 * float(sizes.max()))
 
 
 # Sums are taken in another order. Labels, counts and flags must still be equal.
