@@ -18,9 +18,9 @@ demo: $(READY)
 	case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#"~/"}";; esac; \
 	$(BIN)/gpuseg segment --overlay -o demo-output/segments -- "$$IMAGES"
 
-# Two processes share the cores, so their idle threads must sleep rather than spin.
+# Two processes share the cores, so their idle threads must sleep rather than spin. MARKED selects by marker.
 test: $(READY)
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile $(if $(MARKED),-m "$(MARKED)")
 
 lint: $(READY)
 	$(BIN)/ruff check .

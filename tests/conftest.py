@@ -27,6 +27,13 @@ def pytest_runtest_makereport(item):
     return skipped_if_missing((yield), item)
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "data" in getattr(item, "fixturenames", ()):
+            item.add_marker("data")
+
+
 @pytest.fixture(scope="session")
 def device():
     """CUDA when there is one, so that the same tests check it."""
@@ -35,6 +42,7 @@ def device():
 
 @pytest.fixture(scope="session")
 def data():
+    """The folder of evaluation data. Only tests that ask for it here get to see it in CI."""
     if not datasets.FOLDER.is_dir():
         pytest.skip(f"no evaluation data at {datasets.FOLDER}; set GPUSEG_DATA")
     return datasets.FOLDER

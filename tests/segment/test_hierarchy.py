@@ -248,9 +248,10 @@ def test_bad_cuts_are_refused(by_hand, arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("data")
 def test_covers_what_people_drew_better_than_ward_on_colour():
     pytest.importorskip("scipy")
-    if not data.BSDS.is_dir() or data.annotations() is None:
+    if data.annotations() is None:
         pytest.skip("needs BSDS500 under GPUSEG_DATA")
     ours = ward = 0
     for image, truths in zip(data.originals()[1::20], data.annotations()[1::20], strict=True):

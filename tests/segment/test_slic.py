@@ -198,7 +198,7 @@ def test_compactness_means_what_it_does_in_scikit_image(compactness, device):
     assert max(agreement) == agreement[1] > 0.6
 
 
-@pytest.mark.skipif(not data.BSDS.is_dir(), reason="needs BSDS500 under GPUSEG_DATA")
+@pytest.mark.usefixtures("data")
 @pytest.mark.slow
 def test_photographs_are_cut_no_worse_than_by_scikit_image(device):
     theirs = pytest.importorskip("skimage.segmentation").slic

@@ -184,9 +184,9 @@ def test_different_photographs(data):
 @pytest.mark.slow
 def test_a_small_object_in_clutter():
     pytest.importorskip("skimage")
-    from gpuseg.io import read_image
-
-    thing, scene = read_image(datasets.bundled_paths()[0])[:, 20:260, 110:350], datasets.mosaic(700, 900).flip(2)
+    portrait, *others = map(datasets.read, datasets.bundled_paths()[:5])
+    tiles = [datasets.resized(image[None], (350, 450))[0] for image in others]  # none shows the thing
+    thing, scene = portrait[:, 20:260, 110:350], torch.cat([torch.cat(tiles[:2], 2), torch.cat(tiles[2:], 2)], 1)
     scene[:, 400:496, 200:296] = datasets.resized(thing[None], (96, 96))[0].rot90(1, (1, 2))
     a, b = sift.extract([thing, scene])
     center, placed = torch.tensor([[119.5, 119.5]]), torch.tensor([[247.5, 447.5]])

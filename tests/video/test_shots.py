@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from benchmarks import data
 from benchmarks.counters import count
 from benchmarks.shots import CLIPS, Studio
 from gpuseg.io import read_video
@@ -88,9 +87,8 @@ def test_noise_has_no_cuts():
 
 @pytest.mark.parametrize("name", Studio.EDITS)
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.usefixtures("data")
 def test_edits_of_photographs(name, seed):
-    if not data.BSDS.is_dir():
-        pytest.skip("needs BSDS500 under GPUSEG_DATA")
     frames, cuts = Studio(seed).edit(name)
     assert shots(frames).tolist() == cuts
 
@@ -98,11 +96,9 @@ def test_edits_of_photographs(name, seed):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if name in ("bikes", "fades") else pytest.mark.slow) for name in CLIPS]
 )
-def test_real_clips(name):
+def test_real_clips(name, data):
     pytest.importorskip("av")
-    if not (data.FOLDER / "video").is_dir():
-        pytest.skip("needs the clips under GPUSEG_DATA")
-    frames = [clip.frames for clip in read_video(data.FOLDER / "video" / f"{name}.mp4", clip_length=128)]
+    frames = [clip.frames for clip in read_video(data / "video" / f"{name}.mp4", clip_length=128)]
     if name == "fades":  # frames 82 to 85 and 165 to 168 are black, so either of each middle two is right
         assert shots(frames).tolist() == []
         assert shots(frames, fades=True).tolist() == pytest.approx([83.5, 166.5], abs=0.5)
