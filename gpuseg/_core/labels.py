@@ -16,7 +16,7 @@ def renumber(labels: Tensor) -> Tensor:
     starts_run = torch.ones_like(values, dtype=torch.bool)
     starts_run[:, 1:] = values[:, 1:] != values[:, :-1]
     run = starts_run.cumsum(1) - 1
-    first_pixel = torch.zeros_like(pixel).scatter_reduce_(1, run, pixel, "amin", include_self=False)
+    first_pixel = torch.zeros_like(pixel).scatter_add_(1, run, pixel * starts_run)
 
     is_first = torch.empty_like(starts_run).scatter_(1, pixel, starts_run & (values != MASKED))
     number = (is_first.cumsum(1) - 1).gather(1, first_pixel.gather(1, run))

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg._core.inputs import check_device
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg.ops import pointers
+from gpuseg.ops.extremes import scatter_max_
+from gpuseg.ops.numbering import number_by_first
 
 if TYPE_CHECKING:
     import numpy as np
@@ -136,9 +137,11 @@ def parent_rows(children: Tensor, nodes: int) -> Tensor:
     """Return the (B, nodes) row of (B, M, 2) `children` that merges each node; -`nodes` where none does."""
     batch, rows, _ = children.shape
     row = torch.arange(rows, device=children.device).repeat(batch, 1)
-    parent = children.new_full((batch, nodes + 1), -nodes)  # the first column takes the padding
+    parent = children.new_full((batch, nodes + 1), -nodes)
+    parent[:, 0].fill_(rows)  # the dummy for the padding
+    starts = torch.arange(batch, device=children.device)[:, None] * (nodes + 1) + 1
     for side in children.unbind(2):
-        parent.scatter_reduce_(1, side + 1, row, "amax")
+        scatter_max_(parent.view(-1), (side + starts).flatten(), row.flatten())
     return parent[:, 1:]
 
 

@@ -12,7 +12,8 @@ from gpuseg.graph._clusters import Clusters, number_kept
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import merge_tree, run_rounds
 from gpuseg.ops import pointers, trees
-from gpuseg.ops.keys import weight_of
+from gpuseg.ops.extremes import scatter_max_, scatter_min_
+from gpuseg.ops.keys import LIGHTEST, weight_of
 
 ROUNDS = 2  # in a pass; refusals undo nearly all that further rounds would find
 
@@ -23,7 +24,7 @@ def exact_passes(graph: EdgeList, clusters: Clusters) -> Tensor:
     merged_into, passes = name.clone(), 0
     while graph.num_edges:
         cluster, clusters, is_live = _run_pass(graph, clusters)
-        lowest = clusters.size.scatter_reduce(0, cluster, name, "amin", include_self=False)
+        lowest = scatter_min_(torch.full_like(clusters.size, len(merged_into)), cluster, name)
         merged_into.scatter_(0, name, lowest.index_select(0, cluster))
 
         number, rows = number_kept(is_live)
@@ -47,6 +48,7 @@ def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tens
     # its first child that stops, since that child never becomes what the tree says.
     children = _by_parent_then_weight(has_parent.nonzero().view(-1), parent, key)
     refusal = trees.stop_at_refusals(key * (weight > leaf_limit), children, parent, key, weight, whole_size, k)
+    refusal[-1:].fill_(LIGHTEST)  # the last node is a dummy
     stop = trees.stop_upwards(refusal, parent, key, levels)
 
     # Keep the merges before each stop.
@@ -54,8 +56,8 @@ def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tens
     node = torch.arange(len(key), dtype=torch.int32, device=key.device)
     cluster = pointers.roots(torch.where(joins, parent, node), len(levels) - 2)[: levels[0]]
     size = torch.zeros_like(whole_size).scatter_add_(0, cluster, leaves.size)
-    merge_weight = weight * joins
-    last_merge = merge_weight.scatter_reduce(0, parent, merge_weight, "amax")
+    merge_weight = (weight * joins).view(torch.int32)
+    last_merge = scatter_max_(merge_weight.clone(), parent, merge_weight).view(torch.float32)
     limit = torch.where(leaf_limit < torch.inf, leaf_limit, last_merge.add_(k / size))
 
     is_live = torch.minimum(key, stop) < refusal  # its next edge comes before any that it refuses

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._exact_passes import exact_passes
@@ -14,6 +13,7 @@ from gpuseg.graph._keyed import EdgeList, Grid
 from gpuseg.graph._min_size import merge_small
 from gpuseg.graph._safe_pass import safe_pass
 from gpuseg.ops import keys
+from gpuseg.ops.numbering import number_by_first
 
 
 @compilable(labels_of_nodes)

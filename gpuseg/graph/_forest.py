@@ -5,11 +5,11 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._inputs import check_edges, check_weights, without_loops
 from gpuseg.graph._rounds import components, run_rounds
 from gpuseg.ops import keys
+from gpuseg.ops.numbering import number_by_first
 
 
 @compilable(labels_of_nodes)

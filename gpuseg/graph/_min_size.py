@@ -11,6 +11,7 @@ from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components, merge_tree, run_rounds
 from gpuseg.ops import trees
+from gpuseg.ops.extremes import scatter_min_
 from gpuseg.ops.keys import position_of
 
 
@@ -34,7 +35,7 @@ def _joining_edges(graph: EdgeList, size: Tensor, min_size: int) -> Tensor:
 
     # A small child always joins. A large one does if it is the first such, and finds its parent still small.
     is_large = size >= min_size
-    first_large = torch.zeros_like(key).scatter_reduce_(0, parent, key * is_large, "amin").index_select(0, parent)
+    first_large = scatter_min_(torch.zeros_like(key), parent, key * is_large).index_select(0, parent)
     so_far = torch.zeros_like(size).scatter_add_(0, parent, size * (key <= first_large)).index_select(0, parent)
     joins = ~is_large | ((key == first_large) & (so_far - size < min_size))
     return size.new_zeros(graph.num_edges).scatter_add_(0, position_of(key), joins.logical_and_(key).int())

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gpuseg.graph._keyed import EdgeList, Grid
 from gpuseg.ops import pointers
+from gpuseg.ops.extremes import scatter_min_
 
 
 class Rounds(NamedTuple):
@@ -68,7 +69,9 @@ def components(graph: EdgeList) -> Tensor:
     merged_into, depth = name.clone(), 0
     while graph.num_edges:
         host, count = _hosts(*graph.picks(graph.lightest(None, graph.num_nodes), None))
-        lowest = name.new_zeros(count).scatter_reduce_(0, host, name, "amin", include_self=False)
-        merged_into.scatter_reduce_(0, name, torch.where(host > 0, lowest.index_select(0, host), name), "amin")
+        lowest = name.new_full((count,), len(merged_into))
+        lowest[:1].zero_()  # host 0 is a dummy
+        scatter_min_(lowest, host, name)
+        scatter_min_(merged_into, name, torch.where(host > 0, lowest.index_select(0, host), name))
         graph, name, depth = graph.contract(host, count), lowest, depth + 1
     return pointers.roots(merged_into, depth)

@@ -10,7 +10,8 @@ from torch import Tensor
 from gpuseg.graph._clusters import Clusters, number_kept
 from gpuseg.graph._keyed import EdgeList, Grid
 from gpuseg.graph._rounds import Rounds, run_rounds
-from gpuseg.ops.keys import LIGHTEST, first_key_over, weight_of
+from gpuseg.ops.extremes import scatter_max_, scatter_min_
+from gpuseg.ops.keys import LIGHTEST, NO_EDGE, first_key_over, weight_of
 
 ROUNDS = 4  # hosts then have a few hundred nodes, and the bound proves little more
 
@@ -37,12 +38,12 @@ def _find_cutoffs(rounds: Rounds, size: Tensor, k: Tensor) -> tuple[list[Tensor]
     for host, child_key, key in zip(rounds.hosts, rounds.keys, rounds.keys[1:], strict=False):
         size = size.new_zeros(len(key)).scatter_add_(0, host, size)
         if k.ndim:
-            k = k.new_zeros(len(key)).scatter_reduce_(0, host, k, "amax")
-        lightest_pick = torch.zeros_like(key).scatter_reduce_(0, host, child_key, "amin")
+            k = scatter_max_(torch.zeros_like(size), host, k.view(torch.int32)).view(torch.float32)
+        lightest_pick = scatter_min_(torch.zeros_like(key), host, child_key)
         stop = first_key_over(torch.fmin(weight_of(lightest_pick).add_(k / size), k))
         stop *= stop <= key  # later edges are tested by the cluster that this host has joined by then
         if unproven is not None:
-            stop.scatter_reduce_(0, host, unproven, "amin")
+            scatter_min_(stop, host, unproven)
         unproven = torch.maximum(key, stop)
         cutoffs.append(torch.minimum(key, stop))
         ks.append(k)
@@ -56,6 +57,7 @@ def _join_below(rounds: Rounds, cutoffs: list[Tensor]) -> tuple[Tensor, Tensor]:
     """
     levels = [len(key) for key in rounds.keys]
     last_merge = cutoffs[0].new_full((sum(levels),), LIGHTEST)
+    last_merge[:1].fill_(NO_EDGE)  # the dummy for all that do not join
     nodes = torch.arange(sum(levels), dtype=torch.int32, device=last_merge.device).split(levels)
     cluster, cutoff = nodes[-1], cutoffs[-1]
     for level in reversed(range(len(rounds.hosts))):
@@ -64,8 +66,8 @@ def _join_below(rounds: Rounds, cutoffs: list[Tensor]) -> tuple[Tensor, Tensor]:
         joins = key < cutoff
         joined = cluster.index_select(0, host).mul_(joins)  # hosts are numbered above any node of this level
         cluster = torch.maximum(joined, nodes[level])
-        last_merge.scatter_reduce_(0, joined, key, "amax")
+        scatter_max_(last_merge, joined, key)
         if level:
             cutoff = torch.where(joins, cutoff, cutoffs[level])
-    last_merge[0] = LIGHTEST  # it took the keys of all that did not join
+    last_merge[:1].fill_(LIGHTEST)
     return cluster, last_merge

@@ -1,12 +1,11 @@
 """SIFT descriptors: gradients on a grid that turns and scales with each keypoint, and their histograms."""
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
 from gpuseg._core.precision import matmul
 from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import kept
 from gpuseg.ops.frames import read
 from gpuseg.ops.polar import polar_gradient_
 
@@ -73,7 +72,7 @@ def _divided(values: Tensor, size: Tensor) -> Tensor:
     return values / size[:, None].clamp(min=torch.finfo(torch.float32).tiny)
 
 
-@cache
+@kept(64)
 def cell_weights(device: torch.device) -> Tensor:
     """Return each gradient's (SIDE², 16) share in each cell: bilinear, times a Gaussian of half the window's width."""
     position = (torch.arange(SIDE, dtype=torch.float32, device=device)[:, None] - (SIDE - 1) / 2) / SAMPLES_PER_CELL

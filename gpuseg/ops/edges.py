@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel, uses_kernels
+from gpuseg.ops.extremes import scatter_min_
 from gpuseg.ops.keys import position_of, repositioned
 
 LONG_LIST = 2**16  # edges
@@ -25,7 +26,7 @@ def lightest(u: Tensor, v: Tensor, key: Tensor, label: Tensor | None, count: int
     if label is not None:
         u, v = label.index_select(0, u), label.index_select(0, v)
         key = key * (u != v)
-    return key.new_zeros(count).scatter_reduce_(0, u, key, "amin").scatter_reduce_(0, v, key, "amin")
+    return scatter_min_(scatter_min_(key.new_zeros(count), u, key), v, key)
 
 
 def shortened(u: Tensor, v: Tensor, key: Tensor, label: Tensor) -> list[Tensor]:

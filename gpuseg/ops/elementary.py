@@ -1,9 +1,11 @@
 """Roots and sines from sums, products and quotients alone, which round alike on every device.
 
 The bits of `pow` and `sin` depend on the device, and on where a value falls in a vectorised loop.
+Also here are stand-ins for operators that CUDA would compile with NVRTC on first use.
 """
 
 import math
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -34,3 +36,16 @@ def sine(turns: Tensor) -> Tensor:
     for coefficient in reversed(_SINE_SERIES[1:-1]):
         result.add_(coefficient).mul_(square)
     return result.add_(_SINE_SERIES[0]).mul_(folded)
+
+
+def product(values: Tensor) -> Tensor:
+    """Return the product along a short last axis, as a new tensor."""
+    return reduce(torch.mul, values.unbind(-1)) if values.shape[-1] > 1 else values[..., 0].clone()
+
+
+def log_factorial(n: Tensor) -> Tensor:
+    """Return log n! of float64 whole numbers, to 1e-8; infinity from -4 to -1. It is Stirling's series at n + 4."""
+    z = n + 5
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * z * z)) / (z * z)) / z
+    shift = (n + 1) * (n + 2) * (n + 3) * (n + 4)
+    return (z - 0.5) * z.log() - z + math.log(math.tau) / 2 + series - shift.log()

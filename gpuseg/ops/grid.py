@@ -13,6 +13,7 @@ from gpuseg._core.neighbours import Offsets, clear_off_grid_
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.constants import table
 from gpuseg.ops.edges import forest_of_picks, select
+from gpuseg.ops.extremes import scatter_min_
 from gpuseg.ops.keys import LIGHTEST, NO_EDGE, POSITION, position_of, repositioned
 
 PIXEL_BITS = 28
@@ -100,7 +101,7 @@ def lightest(keys: Tensor, steps: tuple[int, ...], label: Tensor | None, count: 
             key = torch.ne(label, padded_label[step : step + pixels], out=scratch).mul_(key)
         best.clamp_max_(key)
         padded_best[step : step + pixels].clamp_max_(key)
-    return best if label is None else best.new_zeros(count).scatter_reduce_(0, label, best, "amin")
+    return best if label is None else scatter_min_(best.new_zeros(count), label, best)
 
 
 @has_kernel

@@ -1,11 +1,12 @@
 """Sums and morphology over square windows of (..., H, W) masks. They are integer operations, alike on every device."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from gpuseg.ops.constants import kept
 
 
 def _small_window_sums(maps: Tensor, radius: int, axes: int = 2) -> Tensor:
@@ -30,7 +31,7 @@ def window_sums(maps: Tensor, radii: tuple[int, ...]) -> list[Tensor]:
     return sums
 
 
-@lru_cache(maxsize=8)
+@kept(8)
 def _half_windows(size: torch.Size, radius: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return _small_window_sums(torch.ones(size, dtype=dtype, device=device), radius) // 2
 

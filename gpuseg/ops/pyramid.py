@@ -1,11 +1,10 @@
 """Building the levels of a pyramid, and marking the extrema of their differences."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import kept
 from gpuseg.ops.frames import BORDER, ROUNDING, piece_length
 
 TILE = 16  # samples along a line that one matrix product blurs
@@ -54,7 +53,7 @@ def _whole_tiles(length: int) -> int:
     return length + -length % TILE
 
 
-@lru_cache(maxsize=64)
+@kept(64)
 def _band_matrix(taps: tuple[float, ...], device: torch.device) -> Tensor:
     """Return the (TILE, TILE + 2 radius) matrix whose row i holds the whole filter from column i on."""
     whole = taps[:0:-1] + taps

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gpuseg._core.memory import chunk_length
 from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.extremes import scatter_max_
 
 CHOICES = 32  # a score's remainder by this is its candidate, of up to 27; the lowest wins a tie
 NO_SEED = 2.0**52  # the score of a cell without a centre, above any other
@@ -59,9 +60,9 @@ def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
 
     tiles, forms = _lay_out(features, cells, by_cell, None), _linear_forms(centers, is_idle)
     chosen = torch.cat([_choose(_scores(forms, near, values), near) for values, near in tiles.blocks()])
-    # The padding lands in one spare entry, where a maximum is the same in any order.
     labels = chosen.new_full((len(by_cell) + 1,), -1)
-    return labels.scatter_reduce_(0, tiles.pixel, chosen.flatten(), "amax")[:-1]
+    labels[-1:].fill_(len(is_idle))  # the dummy for the padding
+    return scatter_max_(labels, tiles.pixel, chosen.flatten())[:-1]
 
 
 def _fit_centers(tiles: _Tiles, is_idle: Tensor, updates: int) -> Tensor:

@@ -4,30 +4,33 @@
 The children of any other node join it in the order of their keys.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.extremes import scatter_max_, scatter_min_
 from gpuseg.ops.keys import POSITION
 
 
-def _fold_upwards(leaf_values: Tensor, parent: Tensor, levels: list[int], reduce: str) -> Tensor:
+def _fold_upwards(leaf_values: Tensor, parent: Tensor, levels: list[int], fold_: Callable[..., Tensor]) -> Tensor:
     values = pad(leaf_values, (0, len(parent) - len(leaf_values)))
     for parents, children in zip(parent.split(levels)[:-2], values.split(levels), strict=False):
-        values.scatter_reduce_(0, parents, children.clone(), reduce)
+        fold_(values, parents, children.clone())
     return values
 
 
 @has_kernel
 def sum_upwards(leaf_size: Tensor, parent: Tensor, levels: list[int]) -> Tensor:
     """Return every node's int32 size, the sum of its leaves'."""
-    return _fold_upwards(leaf_size, parent, levels, "sum")
+    return _fold_upwards(leaf_size, parent, levels, lambda sizes, *terms: sizes.scatter_add_(0, *terms))
 
 
 def copy_upwards(leaf_value: Tensor, parent: Tensor, levels: list[int]) -> Tensor:
-    """Give every node the value, not negative, that its leaves share."""
-    return _fold_upwards(leaf_value, parent, levels, "amax")
+    """Give every node the float32 value, not negative, that its leaves share."""
+    return _fold_upwards(leaf_value.view(torch.int32), parent, levels, scatter_max_).view(torch.float32)
 
 
 @has_kernel
@@ -44,11 +47,12 @@ def stop_at_refusals(
     parent_weight = weight.index_select(0, parent)
     key, weight, size = (column.index_select(0, children) for column in (key, weight, size))
     total = size.cumsum(0)
-    before_siblings = stop.scatter_reduce(0, parent, total - size, "amin", include_self=False)
+    is_first = pad(parent, (1, -1), value=-1) != parent
+    before_siblings = torch.zeros_like(stop).scatter_add_(0, parent, (total - size).mul_(is_first))
     so_far = total.sub_(before_siblings.index_select(0, parent))
     limit = weight + (k.index_select(0, parent) if k.ndim else k) / so_far
     next_weight = torch.where(pad(parent, (-1, 1)) == parent, pad(weight, (-1, 1)), parent_weight)
-    return stop.scatter_reduce_(0, parent, key.bitwise_or_(POSITION).add_(1).mul_(next_weight > limit), "amin")
+    return scatter_min_(stop, parent, key.bitwise_or_(POSITION).add_(1).mul_(next_weight > limit))
 
 
 @has_kernel
@@ -56,5 +60,5 @@ def stop_upwards(stop: Tensor, parent: Tensor, key: Tensor, levels: list[int]) -
     """Return each node's `stop` key, lowered to the key of its first child that has a stop, given or lowered."""
     stop = stop.clone()
     for parents, keys, stops in zip(*(column.split(levels)[:-2] for column in (parent, key, stop)), strict=True):
-        stop.scatter_reduce_(0, parents, keys * stops.bool(), "amin")
+        scatter_min_(stop, parents, keys * stops.bool())
     return stop

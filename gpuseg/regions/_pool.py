@@ -1,5 +1,7 @@
 """From pixels to one vector for each region, and back."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -87,9 +89,13 @@ def _deviations(values: Tensor, slots: Tensor, area: Tensor) -> Tensor:
 
 
 def _extremes(values: Tensor, slots: Tensor, area: Tensor, reduce: str) -> Tensor:
-    start = values.new_full((*values.shape[:2], area.shape[2] + 1), torch.inf if reduce == "min" else -torch.inf)
+    count, spare = area.shape[2] + 1, 0
+    if values.is_cuda:  # masked pixels would take turns at slot 0, each in a compare-and-swap loop
+        spare = math.isqrt(slots.shape[1]) + 1
+        slots = slots.where(slots > 0, torch.arange(slots.shape[1], device=slots.device) % spare + count)
+    start = values.new_full((*values.shape[:2], count + spare), torch.inf if reduce == "min" else -torch.inf)
     extremes = start.scatter_reduce(2, slots[:, None].expand_as(values), values, "a" + reduce)
-    return extremes[..., 1:].masked_fill(area == 0, 0)
+    return extremes[..., 1:count].masked_fill(area == 0, 0)
 
 
 @compilable(painted_maps, differentiable=True)

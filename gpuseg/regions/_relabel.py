@@ -10,13 +10,13 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED, renumber
 from gpuseg._core.neighbours import check_connectivity
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.shapes import labels_of_labels
 from gpuseg.graph import _min_size
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.ops import keys
+from gpuseg.ops.numbering import number_by_first
 from gpuseg.regions._adjacency import Borders, find_borders
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._parts import connected_parts

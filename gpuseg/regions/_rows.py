@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+from gpuseg.ops.elementary import product
 from gpuseg.ops.slots import count_pixels
 
 SMALL_LABELS = 4096  # keep their rows even in a map of fewer pixels, such as one resized to a feature grid
@@ -39,7 +40,7 @@ def find_rows(chunk: Chunk, num_regions: int | None = None, table_rows: Tensor |
             )
         return Rows(labels, torch.full_like(counts, num_regions), num_regions)
 
-    limit = torch.full_like(low, math.prod(chunk.size)) if chunk.extent is None else chunk.extent.prod(1)
+    limit = torch.full_like(low, math.prod(chunk.size)) if chunk.extent is None else product(chunk.extent)
     limit = limit.clamp(min=SMALL_LABELS)
     is_ranked = (low < MASKED) | (counts >= (limit if table_rows is None else limit.maximum(table_rows)))
     any_ranked, highest = torch.stack([is_ranked.sum(), counts.amax()]).tolist()

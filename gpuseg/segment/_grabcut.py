@@ -12,9 +12,10 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import masks_of_images
+from gpuseg.ops.elementary import product
 from gpuseg.segment._grabcut_hints import BACKGROUND, OBJECT, checked_batch, checked_boxes, checked_marks
 from gpuseg.segment._grabcut_levels import Settings, iterate, pyramid, refine
-from gpuseg.segment._grabcut_scene import Scene, any_of, bounds_of, enlarged, filled, windows
+from gpuseg.segment._grabcut_scene import Scene, along, any_of, bounds_of, enlarged, filled, windows
 
 COARSE_CELLS = 128**2  # the most that a box has while the iterations run
 MARGIN = 0.1  # of a box's side: the background is learnt from this far around it
@@ -107,7 +108,7 @@ def _pyramids(scene: Scene, bounds: Tensor) -> Iterator[tuple[tuple[Tensor, Tens
     bounds = bounds.clamp(whole[:, :1], whole[:, 1:])
     around = _widened(bounds, MARGIN, whole)
     strides = 2 ** torch.arange(28, device=bounds.device)[:, None]
-    cells = ((bounds.diff(dim=1) + strides - 1) // strides).prod(2)  # (B, halvings)
+    cells = product((bounds.diff(dim=1) + strides - 1) // strides)  # (B, halvings)
     halvings = (cells > COARSE_CELLS).sum(1)
     for count in halvings.unique().tolist():
         items = (halvings == count).nonzero()[:, 0]
@@ -130,8 +131,9 @@ def _placed(masks: Tensor, window: tuple[Tensor, Tensor], like: Tensor) -> Tenso
     """Return maps like (B, *size) ones that hold each of N masks at its window's item and start."""
     (items, starts), size = window, masks.shape[1:]
     canvas = like.new_zeros(len(like), *(whole + part for whole, part in zip(like.shape[1:], size, strict=True)))
-    views = canvas
-    for axis, length in enumerate(size, start=1):
-        views = views.unfold(axis, length, 1)
-    views[items, *starts.unbind(1)] = masks
+    places = (
+        along(starts[:, axis, None] + torch.arange(length, device=like.device), axis, len(size))
+        for axis, length in enumerate(size)
+    )
+    canvas[items.view(-1, *[1] * len(size)), *places] = masks
     return canvas[:, *map(slice, like.shape[1:])]

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.neighbours import Offsets, neighbour_slices
-from gpuseg._core.numbering import number_by_first
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._min_size import merge_small
@@ -14,6 +13,7 @@ from gpuseg.graph._rounds import components
 from gpuseg.ops import keys
 from gpuseg.ops.constants import table
 from gpuseg.ops.grid import steps_of
+from gpuseg.ops.numbering import number_by_first
 from gpuseg.regions._adjacency import border_pixels
 
 # In bandwidths. Chains of single pixels leak through soft edges, so their gap is the narrower one.

@@ -12,13 +12,13 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._kmeans import Metric
 from gpuseg.cluster._mixture import Covariance
 from gpuseg.features._moments import mean_of, shares_of, variances_of
+from gpuseg.ops.numbering import number_by_first
 from gpuseg.regions._parts import connected_parts
 
 LEAST_SPREAD = 0.05  # 50 times the narrowest Gaussian that a mixture can hold

@@ -15,6 +15,7 @@ from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import graph_merges
+from gpuseg.ops.elementary import product
 from gpuseg.regions._pool import paint_rows
 from gpuseg.regions._properties import measure_rows
 from gpuseg.segment._ancestry import Ancestry
@@ -139,7 +140,7 @@ def _scores(ancestry: Ancestry, boxes: Tensor) -> Tensor:
     """Score each node as an object proposal, given its (nodes, 4) box."""
     end = ancestry.height.index_select(0, ancestry.parent).masked_fill_(ancestry.is_root, 1)
     scores = (ancestry.height + end) / 2
-    area = (boxes[:, 2:] - boxes[:, :2]).prod(1).float()
+    area = product(boxes[:, 2:] - boxes[:, :2]).float()
     is_repeat = (area > REPEAT_OVERLAP * area.index_select(0, ancestry.parent)) & ~ancestry.is_root
     return torch.where(is_repeat, scores * REPEAT_FACTOR, scores)
 

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuseg.ops.constants import table
+from gpuseg.ops.constants import kept, table
+from gpuseg.ops.elementary import product
 from gpuseg.ops.slic import GOLDEN, Cells
 from gpuseg.ops.slots import count_pixels, sum_integers
 
@@ -55,7 +55,7 @@ def fit_grid(
     return Grid(tuple(size), *(one.expand(batch, -1) for one in per_item)), side.expand(batch)
 
 
-@lru_cache(maxsize=64)
+@kept(64)
 def _fit_whole_image(
     size: tuple[int, ...], n_segments: int, spacing: tuple[float, ...], device: torch.device
 ) -> tuple[Grid, Tensor]:
@@ -91,7 +91,7 @@ def _bisect(box: Grid, mask: Tensor | None, n_segments: int, spacing: Sequence[f
 def list_cells(grid: Grid, mask: Tensor | None, n_segments: int) -> Cells:
     """List the cells that hold pixels, and give a seed to `n_segments` of each item's."""
     cell = grid.cell_of_pixels()
-    room = int(grid.cuts.prod(1).max())
+    room = int(product(grid.cuts).max())
     area = _areas(cell, None if mask is None else mask.flatten(1).long(), room)  # (B, room)
     item, place = area.nonzero().unbind(1)
     count = len(item)
@@ -129,8 +129,8 @@ def _count_cells(grid: Grid, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return the (B,) number of cells with pixels, and the number of equal cells they are worth: (Σa)² / Σa²."""
     if weights is None:
         short, longer = grid.lengths // grid.cuts, grid.lengths % grid.cuts  # so many cells have one pixel more
-        squares = (short * (grid.lengths + longer) + longer).prod(1)
-        return grid.cuts.prod(1), grid.lengths.prod(1).square_() / squares.double()
+        squares = product(short * (grid.lengths + longer) + longer)
+        return product(grid.cuts), product(grid.lengths).square_() / squares.double()
     area = _areas(grid.cell_of_pixels(), weights, weights.shape[1])
     return area.count_nonzero(1), area.sum(1).square_() / area.square_().sum(1).double()
 

@@ -11,13 +11,13 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import OFFSETS
-from gpuseg._core.numbering import number_by_first
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._keyed import Grid
 from gpuseg.graph._ward import merge_down_to
 from gpuseg.ops import grid
+from gpuseg.ops.numbering import number_by_first
 from gpuseg.segment._appearance import appearance_despite_shading
 
 COMPACTNESS = 4.0

@@ -10,6 +10,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
 from gpuseg._core.seeds import check_seed
+from gpuseg.ops.elementary import log_factorial, product
 from gpuseg.sift._descriptors import CELLS, DIRECTIONS
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._match import Matches, check_ratio, match_batch
@@ -181,6 +182,7 @@ def _beats_chance(inliers: Tensor, matches: Tensor, size: Tensor, search: _Searc
     is the chance that one has the right place and angle.
     """
     n, k, s = matches.double(), inliers.double(), SAMPLE_SIZE[search.model]
-    p = (math.pi * search.threshold**2 / size.prod(1, keepdim=True)).clamp_(max=1) * (MAX_TURN / math.pi)
-    log_sets = (n + 1).lgamma() - (n - k + 1).lgamma() - (k - s + 1).lgamma() - math.lgamma(s + 1)
+    p = (math.pi * search.threshold**2 / product(size)[:, None]).clamp_(max=1) * (MAX_TURN / math.pi)
+    every, outliers, others = log_factorial(torch.stack([n.expand_as(k), n - k, k - s]))
+    log_sets = every - outliers - others - math.lgamma(s + 1)
     return log_sets + (k - s) * p.log() < math.log(FALSE_ALARMS)

@@ -78,7 +78,7 @@ def _bins(evidence: Evidence, center: Tensor, size: Tensor) -> Tensor:
 
     angle = two_nearest(turn * (ANGLE_BINS / math.tau)) % ANGLE_BINS  # (B, M, 2)
     octave = two_nearest(evidence.zoom.log2())
-    width = POSITION_BIN * size.amax(1)[:, None, None] * (octave + 0.5).double().exp2()
+    width = POSITION_BIN * size.amax(1)[:, None, None] * (octave + 0.5).double().mul_(math.log(2)).exp_()
     column, row = two_nearest(x[..., None] / width), two_nearest(y[..., None] / width)  # (B, M, octave, 2)
     place = ((octave[..., None] * 2 * REACH + column)[..., None] * 2 * REACH + row[..., None, :]).flatten(2)
     return (place[..., None] * ANGLE_BINS + angle[:, :, None]).flatten(2)

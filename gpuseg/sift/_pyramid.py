@@ -14,6 +14,7 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg.features._color import gray
 from gpuseg.ops.blur import gaussian_taps
+from gpuseg.ops.elementary import product
 from gpuseg.ops.frames import BORDER, ROUNDING
 from gpuseg.ops.pyramid import blur_level, double
 from gpuseg.sift._space import ScaleSpace, flat_parts, flattened
@@ -148,5 +149,5 @@ def _own_mask(chunk: Chunk) -> Tensor | None:
     """Return the chunk's mask, unless it hides nothing but the padding."""
     if chunk.mask is None:
         return None
-    pixels = chunk.mask.numel() if chunk.extent is None else chunk.extent.prod(1).sum()
+    pixels = chunk.mask.numel() if chunk.extent is None else product(chunk.extent).sum()
     return chunk.mask if chunk.mask.count_nonzero() < pixels else None

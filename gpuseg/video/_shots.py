@@ -107,9 +107,11 @@ class ShotDetector(nn.Module):
                 f"frames must keep the stream's shape, {tuple(known)} without the time axis, got {tuple(layout)}; "
                 "resize them, or call reset() to start another stream"
             )
-        if self.frames_seen.device != device:
+        if started and self.frames_seen.device != device:
             self.to(device)
-        if not started:
+        if not started:  # there is nothing to move from the default device
+            self.format_version = torch.tensor(FORMAT_VERSION, device=device)
+            self.reset()
             streams = layout[0] if len(layout) == 4 else 1
             self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
             self.marks = self.marks.new_full((streams, MARKS), -1)

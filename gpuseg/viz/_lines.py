@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.memory import chunk_length
 from gpuseg.ops.constants import table
+from gpuseg.ops.extremes import scatter_max_
 
 BYTES_PER_SAMPLE = 128
 
@@ -50,7 +51,7 @@ def _coverage(segments: Tensor, shown: Tensor, rows: int, columns: int, width: f
         inside = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
         pixel = ((item[own, None] * rows + y) * columns + x).where(inside, 0).long()
         amount = (reach - distance).clamp_(0, 1).mul_(255).round_().where(inside, 0).int()
-        cover.scatter_reduce_(0, pixel.flatten(), amount.flatten(), "amax")
+        scatter_max_(cover, pixel.flatten(), amount.flatten())
     return cover
 
 

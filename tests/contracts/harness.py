@@ -45,18 +45,18 @@ def tensors_of(result):
 
 
 class RequireDevice(TorchFunctionMode):
-    """Fails on a tensor made without `device=`, which would land on the CPU whatever the input's device."""
+    """Fails on a tensor made without `device=`, which would land on the default device, not the input's."""
 
     FACTORIES = frozenset(
         getattr(torch, name)
         for name in (
             *("arange", "empty", "eye", "full", "linspace", "logspace", "ones", "zeros", "tensor"),
-            *("rand", "randint", "randn", "randperm", "scalar_tensor", "tril_indices", "triu_indices"),
+            *("as_tensor", "rand", "randint", "randn", "randperm", "scalar_tensor", "tril_indices", "triu_indices"),
         )
     )
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        is_factory = func in self.FACTORIES or (func is torch.as_tensor and not torch.is_tensor(args[0]))
-        assert not is_factory or kwargs.get("device") is not None, f"torch.{func.__name__} without device="
+        is_placed = func not in self.FACTORIES or kwargs.get("device") is not None
+        assert is_placed, f"torch.{func.__name__} without device="
         return func(*args, **kwargs)

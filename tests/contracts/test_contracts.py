@@ -94,6 +94,7 @@ SETTINGS = {
     "float16-autocast": lambda device: torch.autocast(device.type, torch.float16),
     "inference-mode": lambda device: torch.inference_mode(),
     "default-float64": lambda device: changed(torch.get_default_dtype, torch.set_default_dtype, torch.float64),
+    "default-device": lambda device: torch.device("meta"),  # as `torch.set_default_device` does
     "deterministic": lambda device: changed(
         torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, True
     ),

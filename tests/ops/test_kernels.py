@@ -110,6 +110,7 @@ def operations():
             if (
                 hasattr(function, "__wrapped__")
                 and inspect.isfunction(function)
+                and function.__code__.co_filename == backend.__file__
                 and function.__module__ == module.__name__
             ):
                 yield function, twins
@@ -133,6 +134,7 @@ def kernel_run(device):
     return results, calls, [json.loads(launch) for launch in sorted(launches)]
 
 
+@pytest.mark.ties
 def test_results_equal_those_of_pytorch_on_the_cpu(kernel_run):
     with gpuseg.options(backend="torch"):
         expected = run_workloads("cpu")

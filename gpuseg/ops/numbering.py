@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gpuseg.ops.extremes import scatter_min_
+
 
 def number_by_first(region: Tensor, count: int, mask: Tensor | None = None) -> Tensor:
     """Renumber (B, N) regions, below `count` and each within one row, from 0 in order of first appearance.
@@ -11,7 +13,7 @@ def number_by_first(region: Tensor, count: int, mask: Tensor | None = None) -> T
     """
     flat = region.reshape(-1)
     entry = torch.arange(len(flat), dtype=torch.int32, device=flat.device)
-    first = entry.new_full((count,), len(flat)).scatter_reduce_(0, flat, entry, "amin").remainder_(len(flat))
+    first = scatter_min_(entry.new_full((count,), len(flat)), flat, entry).remainder_(len(flat))
     # Unused numbers now mark entry 0, which is the first of its region anyway.
     is_first = torch.zeros_like(flat, dtype=torch.bool).scatter_(0, first, True).view(region.shape)
     if mask is None:
