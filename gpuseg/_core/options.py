@@ -28,9 +28,10 @@ def options(*, backend: Backend | None = None, chunk_bytes: int | None = None) -
     """Override the back end, or a chunk's working memory, inside a `with` block of this thread.
 
     Args:
-        backend: "auto" uses the Triton kernels on CUDA when Triton is installed, "torch" never does,
+        backend: "auto" uses the Triton kernels on CUDA when Triton can build them, "torch" never does,
             and "triton" always does.
         chunk_bytes: the working memory that one chunk of a batch may take. An item is never split.
+            A call that runs out of memory goes lower by itself.
 
     What is left out keeps the value of the enclosing block.
 

@@ -41,6 +41,7 @@ def quick_collections():
 
 
 @every_case
+@pytest.mark.slow
 def test_a_call_that_fits_in_its_smallest_chunks_succeeds(case, device):
     def run(chunk_bytes, room=math.inf):
         with gpuseg.options(chunk_bytes=chunk_bytes, backend="torch"), Scarce(room) as scarce:
