@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
+from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +15,27 @@ from typing import NamedTuple
 import torch
 
 from benchmarks import data
+from benchmarks.datasets import can_run_jobs, copy_photographs, missing_for_jobs, pack_shards
 from gpuseg import segment
 
-FOR_FILES, FOR_THE_COMMAND = ("tifffile", "imagecodecs"), ("typer", "rich")
+MANY = int(os.environ.get("GPUSEG_JOB_IMAGES", 4000))
 LINKS_PER_FILE = 1000  # within every file system's limit
 
 
 class Measured(NamedTuple):
     seconds: float  # from before Python starts
-    megabytes: float  # peak resident memory of the host
+    megabytes: float  # peak memory of the command and its workers, with shared pages counted once
     output: str
+
+
+def kilobytes_of(process):
+    """Return the proportional set size of a process and all below it."""
+    total = 0
+    with suppress(OSError, TypeError):  # it has just ended
+        total += int(re.search(r"^Pss:\s*(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)[1])
+        for children in Path(f"/proc/{process}/task").glob("*/children"):
+            total += sum(map(kilobytes_of, children.read_text().split()))
+    return total
 
 
 def command(bench, images, until=None):
@@ -34,45 +45,56 @@ def command(bench, images, until=None):
     log, start, kilobytes = images.with_suffix(".log"), time.perf_counter(), 0
     with log.open("wb") as file, subprocess.Popen(arguments, stdout=file, stderr=file) as process:
         while process.poll() is None:
-            # Not ru_maxrss, which starts from this process's own peak
-            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-                kilobytes = int(peak[1])
+            kilobytes = max(kilobytes, kilobytes_of(process.pid))
             if until and (labels / until).exists():
                 process.kill()
-            time.sleep(0.05)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.1 if until else 1)  # a look at the memory takes some milliseconds
     succeeded = (labels / until).exists() if until else process.returncode == 0
     if not succeeded:
         raise RuntimeError(f"gpuseg segment ended with status {process.returncode}:\n{log.read_text()[-2000:]}")
     return Measured(time.perf_counter() - start, kilobytes * 1024 / 1e6, log.read_text())
 
 
-def copy_photographs(folder, count):
-    folder.mkdir()
-    for number, path in enumerate(islice(cycle(data.source()[1]), count)):
-        shutil.copyfile(path, folder / f"{number:05}{path.suffix}")
-    return folder
+def rate_once_started(measured):
+    return float(re.search(r"Segmented .*\(([\d,.]+) images/s", measured.output)[1].replace(",", ""))
+
+
+def files_to_files(bench):
+    """The command's images a second, from a folder and from shards."""
+    bench.table("From files to files")
+    if not can_run_jobs(bench):
+        return
+    count, target = 2 if bench.quick else 20_000, 3000 if bench.device.type == "cuda" else None
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = copy_photographs(Path(scratch, "in"), count)
+        for case, images in ("a folder", folder), ("shards", pack_shards(folder, 1000)):
+            measured = command(bench, images)
+            detail = f"{count / measured.seconds:,.1f} with Python's start; {measured.megabytes:,.0f} MB on the host"
+            case = f"{count:,} photographs in {case}"
+            bench.row(case, rate_once_started(measured), " images/s", at_least=target, detail=detail)
 
 
 def throughput(bench, scratch, few, many):
-    photographs = [image.to(bench.device) for image in islice(cycle(data.originals()), few)]
+    photographs = [image.to(bench.device) for image in islice(cycle(data.originals()), min(few, 200))]
 
     def seconds_in_memory():
         return bench.seconds(lambda: segment.felzenszwalb(photographs), repeats=1)[0]
 
     short = command(bench, copy_photographs(scratch / "few", few))
-    before = seconds_in_memory()
-    long = command(bench, copy_photographs(scratch / "many", many))
-    in_memory = 2 * few / (before + seconds_in_memory())  # images a second, on both sides of the command's run
-
-    rate, once_started = many / long.seconds, re.search(r"Segmented .*\(([\d,.]+) images/s", long.output)[1]
-    case = f"{many:,} photographs ({min(many, len(data.originals()))} distinct): share of in-memory throughput"
-    detail = f"{rate:,.1f} images/s ({once_started} without Python's start) against {in_memory:,.1f}"
-    bench.row(case, 100 * rate / in_memory, "%", at_least=70, detail=detail)
-    case, detail = (
-        f"Peak host memory against that on {few:,}",
-        f"{long.megabytes:,.0f} against {short.megabytes:,.0f} MB",
-    )
-    bench.row(case, 100 * long.megabytes / short.megabytes, "%", at_most=110, detail=detail)
+    folder = copy_photographs(scratch / "many", many)
+    for place, images in ("a folder", folder), ("shards", pack_shards(folder, 1000)):
+        before, long = seconds_in_memory(), command(bench, images)
+        in_memory = 2 * len(photographs) / (before + seconds_in_memory())  # on both sides of the command's run
+        rate = many / long.seconds
+        case = f"{many:,} photographs ({min(many, len(data.originals()))} distinct) in {place}"
+        detail = (
+            f"{rate:,.1f} images/s ({rate_once_started(long):,.1f} without Python's start) against {in_memory:,.1f}"
+        )
+        bench.row(f"{case}: share of in-memory throughput", 100 * rate / in_memory, "%", at_least=90, detail=detail)
+        case = f"Peak host memory against that on {few:,} in a folder"
+        detail = f"{long.megabytes:,.0f} against {short.megabytes:,.0f} MB, workers included"
+        bench.row(case, 100 * long.megabytes / short.megabytes, "%", at_most=110, detail=detail)
 
 
 def listing(bench, folder, files, results):
@@ -93,20 +115,17 @@ def listing(bench, folder, files, results):
 
 def run(bench):
     bench.table("Dataset jobs")
-    if not all(bench.has(module, "gpuseg segment") for module in FOR_FILES + FOR_THE_COMMAND):
-        return
-    if sys.platform != "linux":
-        bench.say("| gpuseg segment | not run | | peak memory is read from Linux's /proc |")
+    if not can_run_jobs(bench):
         return
     with tempfile.TemporaryDirectory() as scratch:
-        throughput(bench, Path(scratch), *((1, 2) if bench.quick else (200, 2000)))
+        throughput(bench, Path(scratch), *((1, 2) if bench.quick else (600, MANY)))
         if bench.device.type == "cpu":  # a listing has no use for time on a GPU
             listing(bench, Path(scratch, "flat"), *((2, 2) if bench.quick else (10**6, 100)))
 
 
 def compare(bench):
     """Yield each case's name, and whether the device gave the CPU's result."""
-    if missing := [module for module in FOR_FILES if find_spec(module) is None]:
+    if missing := missing_for_jobs():
         bench.say(f"- A dataset job's label files: not run, as {missing[0]} is not installed")
         return
     from gpuseg import io

@@ -29,6 +29,8 @@ NAMES = [
     "min_cut",
     "grabcut",
     "jobs",
+    "host",
+    "kills",
 ]
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuseg.jobs import SegmentJob
 
 SECONDS_BETWEEN_LINES = 5  # of progress, when stderr is a file or a pipe
+SECONDS_BETWEEN_DRAWINGS = 0.05  # of the bar
 # Control characters would command the terminal, and surrogates stand for bytes that are not text.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -40,31 +41,34 @@ def report(job: "SegmentJob", output: str) -> int:
     written = skipped = failed = pixels = 0
     start = last_line = time.perf_counter()
 
-    def throughput() -> str:
+    def throughput(images: int) -> str:
         seconds = time.perf_counter() - start
-        return f"{written / seconds:,.1f} images/s, {pixels / seconds / 1e6:,.1f} megapixels/s"
+        megapixels = f", {pixels / seconds / 1e6:,.1f} megapixels/s" if images == written else ""
+        return f"{images / seconds:,.1f} images/s{megapixels}"
 
     console = Console(stderr=True, soft_wrap=True)  # lines printed meanwhile go above the bar, unbroken
     with Progress(*columns, console=console, transient=True, disable=not on_terminal) as bar:
         task = bar.add_task("", total=len(job))
-        for outcome in job:
-            if outcome.error:
-                failed += 1
-                say(f"error: {outcome.error}")
-            elif outcome.skipped:
-                skipped += 1
-            else:
-                written, pixels = written + 1, pixels + outcome.pixels
-            for note in outcome.notes:
-                say(f"note: {outcome.path} {note}")
-            bar.update(task, advance=1, total=len(job), description=throughput())
-            if not on_terminal and time.perf_counter() - last_line >= SECONDS_BETWEEN_LINES:
-                last_line = time.perf_counter()
-                say(f"{written + skipped + failed:,}/{len(job):,}: {throughput()}")
+        for outcome, so_far in job.progress():
+            if outcome:
+                if outcome.error:
+                    failed += 1
+                    say(f"error: {outcome.error}")
+                elif outcome.skipped:
+                    skipped += 1
+                else:
+                    written, pixels = written + 1, pixels + outcome.pixels
+                for note in outcome.notes:
+                    say(f"note: {outcome.path} {note}")
+            if time.perf_counter() - last_line >= (SECONDS_BETWEEN_DRAWINGS if on_terminal else SECONDS_BETWEEN_LINES):
+                last_line, rate = time.perf_counter(), throughput(so_far - skipped - failed)
+                bar.update(task, completed=so_far, total=len(job), description=rate)
+                if not on_terminal:
+                    say(f"{so_far:,}/{len(job):,}: {rate}")
 
     say(
         f"Segmented {written:,} of {len(job):,} images into {output} on {job.place} "
-        f"in {time.perf_counter() - start:,.1f} s ({throughput()})"
+        f"in {time.perf_counter() - start:,.1f} s ({throughput(written)})"
         + (f"; {skipped:,} already done" if skipped else "")
         + (f"; {failed:,} failed, listed in {Path(output, FAILURES_NAME)}" if failed else ""),
         sys.stdout,

@@ -19,13 +19,16 @@ SOME_FAILED, REFUSED, STOPPED = 1, 2, 3  # exit statuses
 
 def segment(
     context: typer.Context,
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Image files, and folders of them.")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Images, .tar shards, and folders of them.")],
     output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The folder for the results.")],
     overlay: Annotated[bool, typer.Option("--overlay", help="Also draw the boundaries on each image.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Delete results in OUT that were made with other settings.")
     ] = False,
     device: DeviceOption = "auto",
+    workers: Annotated[
+        int | None, typer.Option(help="Worker processes for each device; by default they follow the cores.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,
@@ -77,7 +80,7 @@ def segment(
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png. Run it again to resume."""
     from gpuseg.jobs import RunStopped, SegmentJob, labelling_function
-    from gpuseg.jobs._ranks import Ranks, share_threads, under_torchrun
+    from gpuseg.jobs.segment._ranks import Ranks, share_threads, under_torchrun
 
     def make_job() -> SegmentJob:
         parameters = method_parameters(method, context.params)
@@ -92,6 +95,7 @@ def segment(
             overwrite=overwrite,
             orient=orient,
             volumes=volumes,
+            workers=workers,
             scheduler=scheduler,
             distributed=under_torchrun(),
         )

@@ -1,19 +1,6 @@
 """Reading and writing image, label and video files."""
 
-from gpuseg.io._annotations import read_annotations, read_mask
-from gpuseg.io._images import read_image, read_volume, write_picture
-from gpuseg.io._labels import read_labels, write_labels
-from gpuseg.io._video import Clip, Video, read_video
+import lazy_loader
 
-__all__ = [
-    "Clip",
-    "Video",
-    "read_annotations",
-    "read_image",
-    "read_labels",
-    "read_mask",
-    "read_video",
-    "read_volume",
-    "write_labels",
-    "write_picture",
-]
+# The names are in __init__.pyi. They load on first use, so that a process that only decodes files starts without torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

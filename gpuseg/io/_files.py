@@ -7,9 +7,9 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import BinaryIO, ParamSpec
+from typing import Any, BinaryIO, ParamSpec
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
@@ -31,15 +31,22 @@ _pillow_limit_lock = threading.Lock()
 
 
 @contextmanager
-def reading(path: FilePath) -> Iterator[BufferedReader]:
-    """Open a file, and turn whatever goes wrong in decoding it into a ValueError that names it."""
-    with Path(path).open("rb") as file:
+def reading(path: FilePath, content: bytes | None = None) -> Iterator[BufferedReader]:
+    """Open a file, or its `content`, and turn whatever goes wrong in decoding it into a ValueError that names it."""
+    file: BufferedReader[Any] = Path(path).open("rb") if content is None else BufferedReader(BytesIO(content))  # noqa: SIM115
+    with file:
         try:
             if not file.peek(1):
                 raise ValueError("the file is empty")
             yield file
         except Exception as error:  # each codec has exception types of its own
             raise ValueError(f"cannot read {path}: {str(error) or type(error).__name__}") from error
+
+
+def check_bytes(name: str, value: object) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise TypeError(f"{name} must be the bytes of a file, got {type(value).__name__}; read the file in binary mode")
+    return bytes(value)
 
 
 def is_tiff(file: BufferedReader) -> bool:
@@ -74,15 +81,23 @@ def open_header(file: BinaryIO) -> ImageFile.ImageFile:
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Yield a new `*.part` file that takes the name `path` once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     # Random, so that two writers never share one; cut short, so that it fits wherever `path` does.
     part = path.with_name(f"{path.name[:PART_PREFIX_LENGTH]}.{secrets.token_hex(6)}.part")
     try:
         with part.open("xb") as file:
             yield file
         part.replace(path)
-    finally:
+    except BaseException:
         part.unlink(missing_ok=True)
+        raise
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write a file atomically."""
+    with writing(path) as file:
+        file.write(content)
 
 
 def despite_sweeps(write: Callable[Arguments, None], *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:

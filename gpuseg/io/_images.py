@@ -1,24 +1,17 @@
 """Image files to tensors, and pictures back to files."""
 
 import warnings
-import zlib
-from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
 import torch
-from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
-from gpuseg.io import _npy, _pillow, _tiff, _tiff_stack
-from gpuseg.io._files import SOFTWARE, FilePath, is_tiff, open_header, reading, writing
-from gpuseg.io._raster import Raster, upright
-
-LONGEST_JPEG_SIDE = 65500
-PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
+from gpuseg.io._decode import decode
+from gpuseg.io._encode import encode_jpeg, encode_png
+from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
 
 
 class Frame(NamedTuple):
@@ -37,12 +30,22 @@ def read_image(path: FilePath, *, orient: bool = True) -> Tensor:
     further frames or pages gives a warning.
 
     >>> import tempfile
+    >>> from PIL import Image
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     Image.new("RGBA", (3, 2)).save(f"{folder}/clear.png")
     ...     read_image(f"{folder}/clear.png").shape
     torch.Size([3, 2, 3])
     """
     return warn_of_notes(path, read_frame(path, orient=orient)).image
+
+
+def decode_image(data: bytes, *, orient: bool = True) -> Tensor:
+    """Decode the bytes of an image file as (C, H, W), exactly as `read_image` reads that file.
+
+    >>> decode_image(b"P5 2 1 255 \\x00\\x09").tolist()
+    [[[0, 9]]]
+    """
+    return warn_of_notes("the image", read_frame("the image", check_bytes("data", data), orient=orient)).image
 
 
 def read_volume(path: FilePath, *, orient: bool = True) -> Tensor:
@@ -65,42 +68,17 @@ def warn_of_notes(path: FilePath, frame: Frame) -> Frame:
     return frame
 
 
-def read_frame(path: FilePath, *, orient: bool = True, volume: bool = False) -> Frame:
+def read_frame(path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False) -> Frame:
     """Read what `read_image` or `read_volume` does, and what it leaves out."""
-    image, alpha, notes = read_with_alpha(path, orient=orient, volume=volume)
-    return Frame(image, None if alpha is None or alpha.bool().all() else alpha.bool(), notes)
+    decoded = decode(path, content, orient=orient, volume=volume)
+    batch, mask = (None,) * volume, decoded.mask
+    return Frame(as_tensor(decoded.pixels[batch]), None if mask is None else as_tensor(mask[batch]), decoded.notes)
 
 
-def read_with_alpha(
-    path: FilePath, *, orient: bool = True, volume: bool = False
-) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
-    """Return a file's image, its alpha if it has one, and notes on what was left out. Shapes are those of `Frame`."""
-    with reading(path) as file:
-        tags_its_bands = is_tiff(file)
-        pixels, alpha, orientation, more_frames = _decode(file, volume)
-
-        def as_tensor(planes: np.ndarray) -> Tensor:  # (..., H, W)
-            turned = upright(np.moveaxis(planes, (-2, -1), (0, 1)), orientation if orient else None)
-            tensor = _as_tensor(np.moveaxis(turned, (0, 1), (-2, -1)))
-            return tensor[None] if volume else tensor
-
-        image = as_tensor(np.moveaxis(pixels, -1, 0))
-    several = "volumes" if volume else "frames or pages"
-    notes = [f"has several {several}, and only the first was read"] if more_frames else []
-    # Some programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
-    if tags_its_bands and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
-        notes.append("has a band that is tagged as alpha and was left out; if it is data, tag it as unspecified")
-    return image, None if alpha is None else as_tensor(alpha), tuple(notes)
-
-
-def _decode(file: BufferedReader, volume: bool) -> Raster:
-    if _npy.is_npy(file):
-        return _npy.decode(file, volume)
-    if is_tiff(file):
-        return _tiff_stack.decode(file) if volume else _tiff.decode(file)
-    if volume:
-        raise ValueError("it is neither a TIFF nor a .npy file, and only those are read as volumes")
-    return _pillow.decode(file)
+def read_with_alpha(path: FilePath) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
+    """Return a file's (C, H, W) image, its (H, W) alpha if it has one, and notes on what was left out."""
+    pixels, alpha, notes = decode(path)
+    return as_tensor(pixels), None if alpha is None else as_tensor(alpha), notes
 
 
 def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:
@@ -121,36 +99,19 @@ def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) 
         raise ValueError(f"picture must be (3, H, W), got {tuple(picture.shape)}")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"path must end in .png, .jpg or .jpeg, got {path}")
-    is_png = path.suffix.lower() == ".png"
-    if not is_png and max(picture.shape) > LONGEST_JPEG_SIDE:
-        raise ValueError(f"cannot write {path}: a side of a JPEG is at most {LONGEST_JPEG_SIDE:,} pixels")
-
-    image = Image.fromarray(picture.permute(1, 2, 0).contiguous().cpu().numpy())
-    if is_png:
-        write_png(path, image, software)
+    planes = picture.cpu().numpy()
+    if path.suffix.lower() == ".png":
+        write_file(path, encode_png(np.moveaxis(planes, 0, -1), software))
         return
-    encoded = BytesIO()  # given a real file, Pillow's JPEG writer overlooks a write that a full disk cuts short
-    image.save(encoded, "JPEG", quality=90, subsampling="4:4:4", comment=software)  # 4:4:4 keeps thin lines sharp
-    with writing(path) as file:
-        file.write(encoded.getbuffer())
-
-
-def write_png(path: Path, image: Image.Image, software: str) -> None:
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Software", software)
-    with writing(path) as file:
-        image.save(file, "PNG", pnginfo=text, compress_level=3)
+    try:
+        write_file(path, encode_jpeg(planes, software))
+    except ValueError as error:
+        raise ValueError(f"cannot write {path}: {error}") from None
 
 
 def write_transparent(path: Path, picture: Tensor, software: str, profile: bytes | None = None) -> None:
     """Write (2 or 4, H, W) uint8 or uint16 colours and alpha as a PNG, with an ICC `profile`, atomically."""
-    encoded = imagecodecs.png_encode(picture.permute(1, 2, 0).contiguous().cpu().numpy(), level=3)
-    with writing(path) as file:  # Pillow cannot write 16-bit colour, and imagecodecs no chunks of ours
-        file.write(encoded[:PNG_HEADER_BYTES])
-        PngImagePlugin.putchunk(file, b"tEXt", b"Software\0" + software.encode("latin-1"))
-        if profile:
-            PngImagePlugin.putchunk(file, b"iCCP", b"ICC Profile\0\0" + zlib.compress(profile))
-        file.write(encoded[PNG_HEADER_BYTES:])
+    write_file(path, encode_png(picture.permute(1, 2, 0).cpu().numpy(), software, profile=profile))
 
 
 def color_profile(path: FilePath, channels: int) -> bytes | None:
@@ -163,5 +124,5 @@ def color_profile(path: FilePath, channels: int) -> bytes | None:
     return profile if profile and profile[16:20] == (b"GRAY" if channels == 1 else b"RGB ") else None
 
 
-def _as_tensor(array: np.ndarray) -> Tensor:
+def as_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))

@@ -3,7 +3,7 @@
 import math
 import os
 from io import BufferedReader
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,9 +18,14 @@ def is_npy(file: BufferedReader) -> bool:
     return file.peek(npy.MAGIC_LEN).startswith(npy.MAGIC_PREFIX)
 
 
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(file)
+    return shape, dtype
+
+
 def decode(file: BinaryIO, volume: bool) -> Raster:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    shape, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded; save an array of numbers")
     if min(shape, default=0) < 1:

@@ -13,6 +13,8 @@ from PIL import ExifTags, Image, ImageFile
 from gpuseg.io._files import open_header
 from gpuseg.io._raster import Raster, split_alpha, stretch
 
+JPEG_END = b"\xff\xd9"
+
 # libpng remarks on valid files, such as every interlaced one. Only its remarks on our calls are dropped.
 _in_libpng = ContextVar("gpuseg_in_libpng", default=False)
 logging.getLogger("imagecodecs").addFilter(lambda record: not _in_libpng.get())
@@ -22,6 +24,8 @@ def decode(file: BinaryIO) -> Raster:
     image = open_header(file)
     if image.format == "PNG":
         pixels = _decode_png(file)
+    elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB") and (data := _whole(file)).endswith(JPEG_END):
+        pixels = imagecodecs.jpeg8_decode(data)  # Pillow's pixels in two thirds of the time, but blind to truncation
     elif image.format == "PPM" and image.tile[0].codec_name != "raw" and image.mode != "1":
         pixels = _decode_netpbm(file, image)
     else:
@@ -39,11 +43,15 @@ def _orientation(image: Image.Image) -> object:
         return None
 
 
-def _decode_png(file: BinaryIO) -> np.ndarray:
+def _whole(file: BinaryIO) -> bytes:
     file.seek(0)
+    return file.read()
+
+
+def _decode_png(file: BinaryIO) -> np.ndarray:
     token = _in_libpng.set(True)
     try:
-        return imagecodecs.png_decode(file.read())
+        return imagecodecs.png_decode(_whole(file))
     finally:
         _in_libpng.reset(token)
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from gpuseg._core.memory import check_fits
+from gpuseg._core.sizes import check_room, host_bytes
 from gpuseg.io._files import check_size
 
 MAX_SAMPLES = 2**31  # pixels times bands: a Sentinel-2 tile with all 13 bands has three quarters of it
@@ -30,7 +29,7 @@ def check_samples(size: Sequence[int], bands: int, dtype: np.dtype) -> None:
             f"its {bands:,} bands of {' x '.join(map(str, size))} are past the limit of {MAX_SAMPLES:,} samples; "
             "keep fewer bands or cut it into tiles"
         )
-    check_fits("it", 2 * samples * dtype.itemsize, torch.device("cpu"), "cut it into tiles")  # decoded, and reordered
+    check_room("it", 2 * samples * dtype.itemsize, "cpu", host_bytes(), "cut it into tiles")  # decoded, and reordered
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -5,9 +5,9 @@ from collections.abc import Generator
 from decimal import Decimal
 from pathlib import Path
 
+from gpuseg.io._encode import software_of
 from gpuseg.io._files import IMAGE_SUFFIXES
 from gpuseg.io._images import read_frame
-from gpuseg.io._labels import software_of
 from gpuseg.io._video_frame import Header, TimedFrame
 
 INTEGER = r"\d+"

@@ -1,10 +1,10 @@
 """Chooses the device of a run."""
 
 import ctypes
-import os
 import platform
 import re
 
+import loky
 import torch
 
 
@@ -29,7 +29,8 @@ def check_device_name(name: str) -> int:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the cores that this process's affinity and its container's quota allow."""
+    return loky.cpu_count()
 
 
 def trim_heap() -> None:

@@ -7,20 +7,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from PIL import Image
 from torch import Tensor
 
 from gpuseg.io import Video
-from gpuseg.io._files import writing
-from gpuseg.io._images import write_png
-from gpuseg.io._labels import software_of
+from gpuseg.io._encode import encode_png, software_of
+from gpuseg.io._files import write_file, writing
 from gpuseg.io._video import require_pyav
+from gpuseg.jobs._layout import FOREGROUND_MARK as MARK
+from gpuseg.jobs._layout import MASK_NAME, MASKS
 
 FORMAT_VERSION = 1
-MARK = "gpuseg foreground"  # in the header of every mask and overlay, and in the record
-RECORD, MASKS, TIMES, OVERLAY = "foreground.json", "masks", "times.csv", "overlay.mp4"
+RECORD, TIMES, OVERLAY = "foreground.json", "times.csv", "overlay.mp4"
 TIMES_HEADER = b"frame,seconds,mask\n"
-MASK_NAME = re.compile(r"\d{6,}\.png")
 PART_NAME = re.compile(r"(\d{6,}\.png|foreground\.json|times\.csv|overlay\.mp4)\.[0-9a-f]{12}\.part")
 
 
@@ -71,7 +69,7 @@ class ForegroundOutput:
         """Add (T, H, W) bool masks with their times, and (T, 3, H, W) pictures for the overlay."""
         for index, (mask, time) in enumerate(zip(masks.byte().mul_(255).numpy(), times, strict=True)):
             name = f"{MASKS}/{self.frames:06}.png"
-            write_png(self._folder / name, Image.fromarray(mask), MARK)
+            write_file(self._folder / name, encode_png(mask, MARK, flat=True))
             if not self.frames:
                 self._open_streams()
             self._times.write(f"{self.frames},{time:.6f},{name}\n".encode())

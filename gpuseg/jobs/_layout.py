@@ -1,30 +1,19 @@
-"""The names in an output folder, and its run.json. docs/formats.md specifies both."""
+"""The names in an output folder. docs/formats.md specifies them."""
 
-import hashlib
-import inspect
-import json
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import re
 
-from gpuseg.io._files import PART_NAME, PART_PREFIX_LENGTH, writing
-from gpuseg.jobs._methods import DEFAULT_LEVEL
-from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
+from gpuseg.io._files import PART_NAME, PART_PREFIX_LENGTH
 
-FORMAT_VERSION = 1
 RECORD_NAME, FAILURES_NAME = "run.json", "failures.jsonl"
 PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
-PER_IMAGE = ("mask", "features")  # arguments that describe an image, and are not settings of a run
-READING = {"orient": True, "volumes": False}  # how files are read; recorded only where it differs from this
-# What a parameter that was left at None stands for, so that spelling out a default is no change of settings
-MEANING_OF_NONE: dict[str, dict[str, object]] = {
-    "felzenszwalb": {"connectivity": 8},
-    "mean_shift": {"connectivity": 4},
-    "agglomerative": {"connectivity": 4, "n_segments": DEFAULT_SEGMENTS},
-    "hierarchy": {"level": DEFAULT_LEVEL},
-}
-CONNECTIVITY_OF_VOLUMES: dict[object, int] = {4: 6, 8: 26}
+SEGMENTS = ".segments.npz"  # added to a sample's key, inside a shard
+SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz")  # the compressed ones so that they are refused for what they are
+FOREGROUND_MARK = "gpuseg foreground"  # in the header of each of that command's masks and overlays, and in its record
+MASKS, MASK_NAME = "masks", re.compile(r"\d{6,}\.png")
 
-Record = dict[str, object]
+
+def is_shard(name: str) -> bool:
+    return name[-8:].lower().endswith(SHARD_ENDINGS)
 
 
 def image_of(name: str) -> str | None:
@@ -32,7 +21,7 @@ def image_of(name: str) -> str | None:
     for ending in (OVERLAY, PNG, TIFF):
         if name.endswith(ending):
             return name.removesuffix(ending)
-    return None
+    return name if is_shard(name) else None
 
 
 def is_result_name(name: str) -> bool:
@@ -45,57 +34,3 @@ def is_part_name(name: str) -> bool:
         return False
     final = part["start"]
     return len(final) == PART_PREFIX_LENGTH or image_of(final) is not None or final in (RECORD_NAME, FAILURES_NAME)
-
-
-def make_record(method: Callable[..., object], parameters: Mapping[str, object], **reading: bool) -> Record:
-    """Return the record, defaults included, as it reads back from JSON, so that the two can be compared."""
-    arguments = inspect.signature(method).bind_partial(**parameters)
-    arguments.apply_defaults()
-    settings = {name: value for name, value in arguments.arguments.items() if name not in PER_IMAGE}
-    if settings.get("spacing") is None:
-        settings.pop("spacing", None)
-    record: Record = {"format_version": FORMAT_VERSION, "method": method.__name__, "parameters": settings}
-    record |= {name: value for name, value in reading.items() if value != READING[name]}
-    return json.loads(json.dumps(record, allow_nan=False))
-
-
-def read_record(folder: Path) -> Record | None:
-    """Return a folder's run.json, or None if it has none that gpuseg wrote."""
-    try:
-        record = json.loads((folder / RECORD_NAME).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return record if isinstance(record, dict) and {"format_version", "method"} <= record.keys() else None
-
-
-def write_record(folder: Path, record: Record) -> None:
-    with writing(folder / RECORD_NAME) as file:
-        file.write(json.dumps(record, indent=2).encode() + b"\n")
-
-
-def changes(earlier: Record, record: Record) -> list[str]:
-    """Describe each setting in which two records differ."""
-    old, new = _settings(earlier), _settings(record)
-    return [
-        f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}"
-        for name in (["method"] if old["method"] != new["method"] else old | new)
-        if old.get(name) != new.get(name)
-    ]
-
-
-def digest_of(record: Record) -> str:
-    """Return a short text that is the same for records without `changes`."""
-    settings = {name: value for name, value in _settings(record).items() if value is not None}
-    as_floats = json.loads(json.dumps(settings), parse_int=float)  # 300 and 300.0 are one setting
-    return hashlib.sha256(json.dumps(as_floats, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _settings(record: Record) -> Record:
-    reading = {name: record.get(name, default) for name, default in READING.items()}
-    meaning = dict(MEANING_OF_NONE.get(str(record["method"]), {}))
-    if reading["volumes"]:
-        meaning["connectivity"] = CONNECTIVITY_OF_VOLUMES.get(meaning.get("connectivity"))
-    parameters = record.get("parameters")
-    named = parameters if isinstance(parameters, dict) else {}
-    named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
-    return {"format_version": record["format_version"], "method": record["method"], **reading, **named}

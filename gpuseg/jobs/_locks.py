@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+if sys.platform != "win32":
+    import fcntl
+
 
 @contextmanager
 def locked(path: Path, *, exclusive: bool, wait: bool = True) -> Iterator[bool]:
@@ -13,8 +16,6 @@ def locked(path: Path, *, exclusive: bool, wait: bool = True) -> Iterator[bool]:
     if sys.platform == "win32":
         yield True
         return
-    import fcntl
-
     descriptor = os.open(path, os.O_RDONLY)
     try:
         free = True

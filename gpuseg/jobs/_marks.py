@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuseg.io._labels import software_of
-from gpuseg.jobs._foreground_output import MARK as FOREGROUND_MARK
-from gpuseg.jobs._layout import PNG, is_result_name
+from gpuseg.io._encode import software_of
+from gpuseg.io._tar import comment_of
+from gpuseg.jobs._layout import FOREGROUND_MARK, PNG, is_result_name, is_shard
 
 MARK = "gpuseg segment "  # the image's path follows as a JSON string, and then the fingerprint as a JSON object
 CLOCK_TICK = 2  # seconds: on the coarsest file systems, two changes this close may get the same time
@@ -29,24 +29,29 @@ class ImageFile:
         if not stat.S_ISREG(self._status.st_mode):  # opening a pipe would wait for ever
             raise ValueError(f"cannot read {path}: it is not a regular file")
 
+    @property
+    def size(self) -> int:
+        return self._status.st_size
+
     @cached_property
     def sha256(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def mark(self, folder: Path, settings: str) -> str:
-        """Return the header text for results in `folder`, with a path that survives moving both."""
+    def check_unchanged(self) -> None:
+        if _stamp(self.path.stat()) != _stamp(self._status):
+            raise ValueError(f"cannot read {self.path}: it changed while it was being read")
+
+    def mark(self, way_back: str, settings: str) -> str:
+        """Return the header text for its results. `way_back` leads from their folder to this file's."""
         fingerprint = {
             "bytes": self._status.st_size,
             "sha256": self.sha256,
             "stamp": _stamp(self._status),
             "settings": settings,
         }
-        if _stamp(self.path.stat()) != fingerprint["stamp"]:
-            raise ValueError(f"cannot read {self.path}: it changed while it was being read")
-        image, folder = self.path.parent.resolve() / self.path.name, folder.resolve()
-        path = Path(os.path.relpath(image, folder)) if image.drive == folder.drive else image
-        return f"{MARK}{json.dumps(path.as_posix())} {json.dumps(fingerprint)}"
+        self.check_unchanged()
+        return f"{MARK}{json.dumps(way_back + self.path.name)} {json.dumps(fingerprint)}"
 
     def gave(self, result: Path, settings: str) -> bool:
         """Tell whether `result` was made from this content, wherever that lay, with these settings."""
@@ -63,6 +68,13 @@ class ImageFile:
             return False
         settled = result.stat().st_mtime - self._status.st_ctime > CLOCK_TICK
         return (settled and recorded.get("stamp") == _stamp(self._status)) or recorded.get("sha256") == self.sha256
+
+
+def way_between(results: Path, images: Path) -> str:
+    """Return what leads from one folder to a name in the other, and survives moving both."""
+    results, images = results.resolve(), images.resolve()
+    way = Path(os.path.relpath(images, results)) if images.drive == results.drive else images
+    return (way / "_").as_posix()[:-1]
 
 
 def read_mark(result: Path) -> Mark | None:
@@ -86,7 +98,9 @@ def is_own(path: Path) -> bool:
 
 
 def _software(path: Path) -> str:
-    return software_of(path) if os.path.isfile(path) else ""  # noqa: PTH113, as this never raises
+    if not os.path.isfile(path):  # noqa: PTH113, as this never raises
+        return ""
+    return comment_of(path) if is_shard(path.name) else software_of(path)
 
 
 def _parse(text: str) -> Mark | None:

@@ -15,7 +15,15 @@ class Outcome(NamedTuple):
     skipped: bool = False  # its results were there already
 
 
-Report = Outcome | None  # None for a listed file that turned out to be one of gpuseg's own results
+class ShardProgress(NamedTuple):
+    """How far a shard has come. Its images have no outcomes until its copy is whole."""
+
+    path: Path
+    images: int
+    segmented: int | None  # None once it is closed, and the outcomes follow
+
+
+Report = Outcome | ShardProgress | None  # None for a listed file that turned out to be one of gpuseg's own results
 
 
 class RunStopped(RuntimeError):

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuseg.io._files import IMAGE_SUFFIXES, FilePath
-from gpuseg.jobs._foreground_output import MASK_NAME, MASKS
-from gpuseg.jobs._layout import FAILURES_NAME, RECORD_NAME, image_of
+from gpuseg.jobs._layout import FAILURES_NAME, MASK_NAME, MASKS, RECORD_NAME, image_of, is_shard
 from gpuseg.jobs._marks import is_own
 from gpuseg.jobs._walk import Folder, suffix_of, walk
 
 SOURCE_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 HEADERS_BEFORE_WORK = 2000  # opened to tell results from images; any others are told apart when their turn comes
+BYTES_PER_IMAGE = 2**16  # in a shard, as a guess before it is opened
 
 
 class Source(NamedTuple):
@@ -43,9 +45,12 @@ class Images(NamedTuple):
 
 
 class Listing:
-    """The files named and the images under the folders named, once each."""
+    """The files named and the images under the folders named, once each.
 
-    def __init__(self, inputs: Sequence[FilePath]) -> None:
+    With `shards`, a folder without any image stands for its .tar files. Beside images they are more likely backups.
+    """
+
+    def __init__(self, inputs: Sequence[FilePath], *, shards: bool = False) -> None:
         found: dict[Path, Folder] = {}
         self.unlisted: dict[Path, OSError] = {}  # folders that could not be opened
         self._headers_left = HEADERS_BEFORE_WORK
@@ -54,12 +59,15 @@ class Listing:
         for given in paths:
             name = _absolute(given).relative_to(root)
             if given.is_dir():
-                for folder in walk(given, _is_image_name, self.unlisted.__setitem__):
-                    self._add(found, name / folder.path.relative_to(given), folder)
+                if not self._search(found, name, given, _is_image_name) and shards:
+                    self._search(found, name, given, is_shard)
             elif given.name not in (RECORD_NAME, FAILURES_NAME):
                 self._add(found, name.parent, Folder(given.parent, [given.name]))
         # By their names in the output folder. Inputs may overlap.
         self.folders = {name: Images(path, Names(dict.fromkeys(files))) for name, (path, files) in found.items()}
+        self.shards = [
+            folder.path / file for folder in self.folders.values() for file in folder.files if is_shard(file)
+        ]
         if not self.folders:
             for error in self.unlisted.values():
                 raise error
@@ -73,15 +81,37 @@ class Listing:
     def paths(self) -> Iterator[Path]:
         return (folder.path / file for folder in self.folders.values() for file in folder.files)
 
-    def _add(self, found: dict[Path, Folder], name: Path, folder: Folder) -> None:
+    def workload(self) -> int:
+        """Return about how many images there are."""
+        images = len(self)
+        for shard in self.shards:
+            with suppress(OSError):  # reading it will report this
+                images += shard.stat().st_size // BYTES_PER_IMAGE
+        return images
+
+    def _search(self, found: dict[Path, Folder], name: Path, root: Path, keep: Callable[[str], bool]) -> int:
+        folders = walk(root, keep, self.unlisted.__setitem__)
+        return sum(self._add(found, name / folder.path.relative_to(root), folder) for folder in folders)
+
+    def _add(self, found: dict[Path, Folder], name: Path, folder: Folder) -> int:
         if files := [file for file in folder.files if not self._is_known_result(folder.path, file)]:
             found.setdefault(name, Folder(folder.path, [])).files.extend(files)
+        return len(files)
 
     def _is_known_result(self, folder: Path, file: str) -> bool:
-        if not self._headers_left or not (looks_like_result(file) or (folder.name == MASKS and MASK_NAME.match(file))):
+        if not self._headers_left:
+            return False
+        if not (looks_like_result(file) or is_shard(file) or (folder.name == MASKS and MASK_NAME.match(file))):
             return False
         self._headers_left -= 1
         return is_own(folder / file)
+
+
+def portions(sources: Iterable[Source], size: Callable[[], int]) -> Iterator[list[Source]]:
+    """Yield each shard alone, and the files between them `size()` at a time."""
+    for are_shards, run in groupby(sources, lambda source: is_shard(source.path)):
+        while portion := list(islice(run, 1 if are_shards else size())):
+            yield portion
 
 
 def looks_like_result(name: str) -> bool:

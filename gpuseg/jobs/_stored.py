@@ -13,8 +13,9 @@ from gpuseg.io._files import FilePath
 from gpuseg.io._images import read_frame
 from gpuseg.io._labels import read_labels
 from gpuseg.io._raster import upright
-from gpuseg.jobs._layout import PNG, READING, TIFF, read_record
+from gpuseg.jobs._layout import PNG, TIFF
 from gpuseg.jobs._marks import ImageFile, is_own
+from gpuseg.jobs._record import READING, read_record
 from gpuseg.jobs._sources import Listing
 
 INVERSE_ORIENTATION: dict[object, int] = {6: 8, 8: 6}  # each of the others undoes itself

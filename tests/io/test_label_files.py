@@ -59,13 +59,12 @@ def test_what_would_not_come_back_is_refused(tmp_path, name, labels, message):
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_part(tmp_path, monkeypatch):
-    def fill_the_disk(image, file, *args, **kwargs):
-        file.write(b"half")
-        assert file.name.endswith(".part")
+    def fill_the_disk(part, path):
+        assert part.name.endswith(".part") and part.stat().st_size
         raise OSError("no space left")
 
     io.write_labels(tmp_path / "a.png", torch.tensor([[1]]))
-    monkeypatch.setattr(Image.Image, "save", fill_the_disk)
+    monkeypatch.setattr(type(tmp_path), "replace", fill_the_disk)
     with pytest.raises(OSError, match="no space"):
         io.write_labels(tmp_path / "a.png", torch.tensor([[2]]))
     assert [path.name for path in tmp_path.iterdir()] == ["a.png"]

@@ -3,14 +3,19 @@
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from typer.testing import CliRunner
 
 import gpuseg
 from gpuseg import io, segment
+from gpuseg.cli import app
 from gpuseg.jobs import SegmentJob
+from gpuseg.jobs.segment import _pipeline, _sizing
+from gpuseg.jobs.segment._batch import Limits
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(gpuseg.__file__).parents[1]), "OMP_NUM_THREADS": "1"}
 
@@ -19,6 +24,26 @@ def save(name, size=(12, 16)):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)).save(name)
     return Path(name).read_bytes()
+
+
+def job_watched_by(watch, inputs=("in",), output="out", **options):
+    """Return a job whose method first shows `watch` the images of each call, but not the job's trial of it."""
+
+    def felzenszwalb(images, mask=None):
+        if images[0].shape != (3, 8, 8):
+            watch(images)
+        return segment.felzenszwalb(images, mask=mask)
+
+    return SegmentJob(inputs, output, felzenszwalb, {}, **options)
+
+
+def command(arguments):
+    return CliRunner().invoke(app, ["segment", *arguments.split()], catch_exceptions=False)
+
+
+def limit_batches(monkeypatch, pixels):
+    monkeypatch.setattr(_sizing, "DEVICE_LIMITS", Limits(pixels, pixels, 1))
+    monkeypatch.setattr(_pipeline, "FIRST_GUESS", 1)
 
 
 def run(inputs, output="out", parameters=None, **options):
@@ -61,3 +86,14 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def workers_of(parent=None):
+    """Return the live worker processes of a process, by default this one."""
+    import psutil
+
+    found = []
+    for child in psutil.Process(parent).children():
+        with suppress(psutil.Error):
+            found += [child] * ("LokyProcess" in " ".join(child.cmdline()))
+    return found

@@ -14,7 +14,18 @@ from gpuseg import segment
 from gpuseg.cli import app
 from gpuseg.jobs import RunStopped, SegmentJob
 from gpuseg.jobs._device import choose_device
-from tests.jobs.folders import failures, files, have_right_labels, run, save, save_many, versions, wait_until
+from tests.jobs.folders import (
+    failures,
+    files,
+    have_right_labels,
+    run,
+    save,
+    save_many,
+    versions,
+    wait_until,
+    workers_of,
+)
+from tests.jobs.shards import is_right_copy, save_shard
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -64,7 +75,7 @@ def test_a_killed_worker_loses_nothing(cluster):
 
 def test_an_image_that_kills_workers_fails_alone(cluster):
     def felzenszwalb(images):
-        if isinstance(images, list) and any(image.shape[1] == 50 for image in images):
+        if any(image.shape[1] == 50 for image in images):
             os.kill(os.getpid(), signal.SIGKILL)
         return segment.felzenszwalb(images)
 
@@ -77,6 +88,17 @@ def test_an_image_that_kills_workers_fails_alone(cluster):
     assert failures()["in/bad.png"] == "cannot read in/bad.png: the file is empty"
 
 
+def test_shards_go_to_workers_that_have_processes_of_their_own(cluster):
+    shards = [save_shard(f"in/{number}.tar", 7, first=7 * number) for number in range(3)]
+    Path("in/cut.tar").write_bytes(Path("in/0.tar").read_bytes()[:3000])
+    result = command("--scheduler", cluster.scheduler_address, "--workers", "1")
+    assert "21 of 22 images" in result.stdout and list(failures()) == ["in/cut.tar"]
+    assert all(map(is_right_copy, shards))
+    assert "21 already done" in command("--scheduler", cluster.scheduler_address).stdout
+    with distributed.Client(cluster, set_as_default=False) as client:
+        wait_until(lambda: not any(map(workers_of, client.run(os.getpid).values())))
+
+
 def test_a_device_that_the_workers_lack_stops_the_run(cluster):
     save("in/a.png")
     result = command("--scheduler", cluster.scheduler_address, "--device", "cuda:999")
@@ -84,7 +106,7 @@ def test_a_device_that_the_workers_lack_stops_the_run(cluster):
 
 
 def test_a_scheduler_that_goes_away_stops_the_run(monkeypatch):
-    monkeypatch.setattr("gpuseg.jobs._dask.SECONDS_TO_CONNECT", 1)
+    monkeypatch.setattr("gpuseg.jobs.segment._dask.SECONDS_TO_CONNECT", 1)
     save("in/a.png")
     with distributed.LocalCluster(n_workers=0, **ON_LOOPBACK, **NO_PAGES) as empty, ThreadPoolExecutor(1) as pool:
         outcomes = pool.submit(
@@ -97,7 +119,7 @@ def test_a_scheduler_that_goes_away_stops_the_run(monkeypatch):
 
 
 def test_an_unreachable_scheduler_is_refused(monkeypatch):
-    monkeypatch.setattr("gpuseg.jobs._dask.SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr("gpuseg.jobs.segment._dask.SECONDS_TO_CONNECT", 0.3)
     save("in/a.png")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -107,7 +129,7 @@ def test_an_unreachable_scheduler_is_refused(monkeypatch):
 
 
 def test_workers_on_one_machine_take_different_gpus_however_they_number_them(monkeypatch, tmp_path):
-    from gpuseg.jobs import _dask
+    from gpuseg.jobs.segment import _dask
 
     def gpu_of_a_worker_that_sees(gpus):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))

@@ -5,12 +5,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.io._images import write_png
-from gpuseg.jobs import RunStopped, SegmentJob, _marks, _results, _sources
+from gpuseg.io._encode import encode_png
+from gpuseg.jobs import RunStopped, SegmentJob, _marks, _sources
+from gpuseg.jobs.segment import _results
 from tests.jobs.folders import (
     ENVIRONMENT,
     failures,
@@ -34,7 +35,7 @@ def test_a_finished_run_is_neither_decoded_nor_written_again(overwrite, monkeypa
     save_many(4)
     run(["in"], overlay=True)
     before = versions()
-    monkeypatch.setattr(_results, "read_frame", None)
+    monkeypatch.setattr(_results, "decode", None)
     assert worked_on(overlay=True, overwrite=overwrite) == []
     assert versions() == before
 
@@ -80,13 +81,13 @@ def test_a_copied_dataset_is_not_redone():
 
 
 def test_an_image_that_changes_while_it_is_read_is_not_vouched_for(monkeypatch):
-    def read_then_change(path, real=_results.read_frame, **options):
+    def read_then_change(path, real=_results.decode, **options):
         frame = real(path, **options)
         save(path, (9, 9))
         return frame
 
     save("in/a.png")
-    monkeypatch.setattr(_results, "read_frame", read_then_change)
+    monkeypatch.setattr(_results, "decode", read_then_change)
     assert run(["in"]) == ["cannot read in/a.png: it changed while it was being read"]
 
 
@@ -184,7 +185,7 @@ def test_own_results_are_not_read_however_late_they_are_recognised(headers, monk
     monkeypatch.setattr(_sources, "HEADERS_BEFORE_WORK", headers)
     save("in/masks/000000.png")
     for name in ("masks/000001.png", "renamed.png"):
-        write_png(Path("in", name), Image.new("L", (4, 4)), "gpuseg foreground")
+        Path("in", name).write_bytes(encode_png(np.zeros((4, 4), np.uint8), "gpuseg foreground"))
     assert run(["in"], "in/out", overlay=True) == run(["in"], "in/out", overlay=True) == []
     assert files("in/out") == {"run.json", "masks/000000.png.png", "masks/000000.png.overlay.jpg"}
 

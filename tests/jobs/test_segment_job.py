@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.jobs import SegmentJob, _marks, _worker
-from tests.jobs.folders import files, run, save
+from gpuseg.jobs import SegmentJob, _marks
+from tests.jobs.folders import files, job_watched_by, limit_batches, run, save
 
 SAMPLE = Path(__file__).parent / "format_1"
 EVERY_PIXEL_ALONE = {"k": 0.001, "sigma": 0, "min_size": 1}
@@ -86,18 +86,13 @@ def test_transparent_pixels_are_masked():
     assert io.read_labels("out/split.png.png").tolist() == [[0, 0, -1, 1, 1, 1]] * 6
 
 
-def test_batches_are_bounded_in_pixels(monkeypatch):
-    def felzenszwalb(images):
-        if isinstance(images, list):
-            batches.append([image[0].numel() for image in images])
-        return segment.felzenszwalb(images)
-
-    batches = []
-    for number, side in enumerate([10, 10, 10, 30, 10]):
-        save(f"in/{number}.png", (side, side))
-    monkeypatch.setattr(_worker, "BATCH_PIXELS", 250)
-    assert len(list(SegmentJob(["in"], "out", felzenszwalb, {}, device="cpu"))) == 5
-    assert batches == [[100, 100], [100], [900], [100]]
+def test_calls_are_bounded_in_pixels(monkeypatch):
+    calls = []
+    for number in range(60):
+        save(f"in/{number:02}.png", (30, 30) if number == 3 else (10, 10))
+    limit_batches(monkeypatch, 250)
+    assert len(list(job_watched_by(lambda images: calls.append([one[0].numel() for one in images])))) == 60
+    assert sum(map(len, calls)) == 60 and {tuple(call) for call in calls} == {(100, 100), (100,), (900,)}
 
 
 @pytest.mark.parametrize("output", ["in", "in/out", "in/sub", ".", "link"])

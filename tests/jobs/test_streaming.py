@@ -1,6 +1,7 @@
 import errno
 import os
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,52 +9,51 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
-from typer.testing import CliRunner
 
 from gpuseg import io, segment
-from gpuseg.cli import app
-from gpuseg.jobs import RunStopped, SegmentJob, _device, _results, _transfer, _worker
-from tests.jobs.folders import failures, files, have_right_labels, run, save, save_many, wait_until
-
-
-def job_watched_by(watch, **options):
-    def felzenszwalb(images):
-        if isinstance(images, list):
-            watch(images)
-        return segment.felzenszwalb(images)
-
-    return SegmentJob(["in"], "out", felzenszwalb, {}, **options)
-
-
-def command(arguments):
-    return CliRunner().invoke(app, ["segment", *arguments.split()], catch_exceptions=False)
+from gpuseg.jobs import RunStopped, _device
+from gpuseg.jobs.segment import _pipeline, _results, _transfer
+from tests.jobs.folders import (
+    command,
+    failures,
+    files,
+    have_right_labels,
+    job_watched_by,
+    limit_batches,
+    run,
+    save,
+    save_many,
+    wait_until,
+)
 
 
 def test_reading_and_writing_overlap_with_computing_and_stay_bounded(monkeypatch):
-    def read(path, real=_results.read_frame, **options):
+    def read(path, real=_results.decode, **options):
         reads.append(path)
         return real(path, **options)
 
-    def write(*arguments, real=_results.write_labels, **options):
+    def write(*arguments, real=_results.write_file, **options):
         assert second_batch.wait(60)
         real(*arguments, **options)
 
     def watch(images):
         batches.append(images)
         if len(batches) == 1:
-            wait_until(lambda: len(reads) >= 20)  # the whole next batch
+            wait_until(lambda: len(reads) >= 30)  # the next batches
         if len(batches) == 2:
             second_batch.set()
             wait_until(lambda: len(files("out")) >= 11)
-        assert len(reads) <= 10 * (len(batches) + 1) + _worker.MOST_THREADS + 1
+        assert len(reads) <= 10 * (len(batches) + 2)  # a batch for each of three lanes
 
     reads, batches, second_batch = [], [], threading.Event()
-    for number in range(60):
+    for number in range(90):
         save(f"in/{number}.png", (10, 10))
-    monkeypatch.setattr(_worker, "BATCH_PIXELS", 1000)
-    monkeypatch.setattr(_results, "read_frame", read)
-    monkeypatch.setattr(_results, "write_labels", write)
-    assert [outcome.error for outcome in job_watched_by(watch)] == [None] * 60
+    limit_batches(monkeypatch, 1000)
+    monkeypatch.setattr("gpuseg.jobs.segment._job.usable_cores", lambda: 2)
+    monkeypatch.setattr(_pipeline, "TASK_IMAGES", 10)
+    monkeypatch.setattr(_results, "decode", read)
+    monkeypatch.setattr(_results, "write_file", write)
+    assert [outcome.error for outcome in job_watched_by(watch)] == [None] * 90
 
 
 @pytest.mark.parametrize(
@@ -65,12 +65,13 @@ def test_a_batch_is_halved_when_memory_runs_out_and_stays_so(error, monkeypatch,
         if len(images) > 2:
             raise error
 
-    sizes, names = [], [f"{number:02}.png" for number in range(24)]
+    sizes, names = [], [f"{number:02}.png" for number in range(48)]
     for name in names:
         save(f"in/{name}", (10, 10))
-    monkeypatch.setattr(_worker, "BATCH_PIXELS", 800)
-    assert [outcome.error for outcome in job_watched_by(watch, device=str(device))] == [None] * 24
-    assert sizes == [8, 4] + [2] * 12 and have_right_labels(names)
+    limit_batches(monkeypatch, 800)
+    monkeypatch.setattr(_pipeline.Pipeline, "_task_size", lambda self: 8)
+    assert [outcome.error for outcome in job_watched_by(watch, device=str(device))] == [None] * 48
+    assert sizes == [8, 4] + [2] * 24 and have_right_labels(names)
 
 
 def test_an_image_that_never_fits_fails_alone():
@@ -96,11 +97,14 @@ def test_a_broken_device_stops_the_run():
 
 @pytest.mark.parametrize("copy", ["upload", "download"])
 def test_a_device_that_breaks_during_a_copy_stops_the_run(copy, monkeypatch):
-    def fail(*arguments):
+    @contextmanager
+    def staged(self, *memory):
+        if copy == "download":
+            yield memory
         raise torch.AcceleratorError("CUDA error: unspecified launch failure\nadvice")
 
     save_many(3)
-    monkeypatch.setattr(_transfer.Transfer, copy, fail if copy == "upload" else lambda _, maps: (maps, fail))
+    monkeypatch.setattr(_transfer.Transfer, "staged", staged)
     result = command("in -o out --device cpu")
     assert result.stderr == "error: cpu failed: CUDA error: unspecified launch failure; run again to resume\n"
     assert result.exit_code == 3 and files("out") == {"run.json"}
@@ -108,15 +112,14 @@ def test_a_device_that_breaks_during_a_copy_stops_the_run(copy, monkeypatch):
 
 @pytest.mark.parametrize(("code", "words"), [(errno.ENOSPC, "disk is full"), (errno.EDQUOT, "quota is used up")])
 def test_a_full_disk_stops_the_run_with_one_message(code, words, monkeypatch):
-    def save_until_full(image, file, *arguments, real=Image.Image.save, **options):
+    def replace_until_full(part, path, real=Path.replace):
         if len(files("out")) > 5:
-            file.write(b"half")
             raise OSError(code, os.strerror(code))
-        real(image, file, *arguments, **options)
+        return real(part, path)
 
     names = save_many(30)
     with monkeypatch.context() as patch:
-        patch.setattr(Image.Image, "save", save_until_full)
+        patch.setattr(Path, "replace", replace_until_full)
         result = command("in -o out")
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (3, "", 1) and words in result.stderr
     assert all(name.endswith((".png", "run.json")) for name in files("out"))

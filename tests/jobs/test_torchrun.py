@@ -8,8 +8,10 @@ import pytest
 import torch
 
 from gpuseg import segment
-from gpuseg.jobs import SegmentJob, _ranks
+from gpuseg.jobs import SegmentJob
+from gpuseg.jobs.segment import _ranks
 from tests.jobs.folders import ENVIRONMENT, failures, files, have_right_labels, run, save, save_many, versions
+from tests.jobs.shards import is_right_copy, save_shard
 
 # torchrun's store would listen on every interface. One that is already open on its port is used instead.
 TORCHRUN_ON_LOOPBACK = """
@@ -28,19 +30,20 @@ TRAINING_SCRIPT = """
 import errno, json, os, pathlib, time
 import torch.distributed as dist
 from gpuseg import segment
-from gpuseg.jobs import RunStopped, SegmentJob, _ranks, _results
+from gpuseg.jobs import RunStopped, SegmentJob
+from gpuseg.jobs.segment import _ranks, _results
 
 dist.init_process_group("gloo")
 rank, seen = dist.get_rank(), {"segmented": 0}
 _ranks.SECONDS_BETWEEN_BEATS, _ranks.SECONDS_OF_SILENCE = 0.1, 1.5
 
 def felzenszwalb(images):
-    if isinstance(images, list):
+    if images[0].shape != (3, 8, 8):
         time.sleep(3 * (rank == 1 and not seen["segmented"]))  # far longer than a rank may be silent
         seen["segmented"] += len(images)
     return segment.felzenszwalb(images)
 
-def slow_read(path, real=_results.read_frame, **options):
+def slow_read(path, real=_results.decode, **options):
     time.sleep(0.05)  # so that both ranks get a share
     return real(path, **options)
 
@@ -56,12 +59,12 @@ def attempt(name, method=segment.felzenszwalb, parameters={}, **options):
 
 if rank == 0:
     seen["alone"] = len(list(SegmentJob(["in"], "alone", segment.felzenszwalb, {})))
-_results.read_frame = slow_read
+_results.decode = slow_read
 attempt("out", felzenszwalb)
 attempt("refused", device=["cpu", "cuda:999"][rank])
 attempt("unequal", parameters={"k": 1 + rank})
 if rank == 1:
-    _results.write_labels = full_disk
+    _results.write_file = full_disk
 attempt("full")
 pathlib.Path(f"{rank}.json").write_text(json.dumps(seen))
 dist.barrier()
@@ -81,11 +84,13 @@ def test_two_ranks_resume_the_run_of_one_process():
     run([f"in/{name}" for name in names[:10]])
     before = versions()
     Path("in/bad.png").write_text("not an image")
-    result = torchrun("-m", "gpuseg", "segment", "in", "-o", "out")
+    shards = [save_shard(f"in/{number}.tar", 5, first=5 * number) for number in range(4)]
+    result = torchrun("-m", "gpuseg", "segment", "in", *shards, "-o", "out")
     (summary,) = result.stdout.splitlines()
-    assert "50 of 61 images into out on 2 ranks" in summary and "10 already done; 1 failed" in summary
+    assert "70 of 81 images into out on 2 ranks" in summary and "10 already done; 1 failed" in summary
     assert result.returncode == 1 and result.stderr.count("error: cannot read in/bad.png") == 1
-    assert have_right_labels(names) and before.items() < versions().items() and len(files("out")) == 62
+    assert have_right_labels(names) and before.items() < versions().items() and len(files("out")) == 66
+    assert all(map(is_right_copy, shards))
     assert list(failures()) == ["in/bad.png"]
 
 

@@ -1,20 +1,13 @@
-"""What every worker of a run must know."""
+"""What every process of a run must know about its files."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
-
-from torch import Tensor
-
-from gpuseg.jobs._layout import Record
 
 
 class Plan(NamedTuple):
     inputs: tuple[Path, ...]
     output: Path
-    method: Callable[..., Tensor | list[Tensor]]
-    parameters: dict[str, object]
-    record: Record
+    settings: str  # the digest of run.json
     overlay: bool
     overwrite: bool
     orient: bool

@@ -1,27 +1,28 @@
-"""A run on a Dask cluster: each task is a few images, which a worker reads, segments and writes by itself."""
+"""A run on a Dask cluster: a worker reads, segments and writes each task's images or shard by itself."""
 
 import getpass
 import logging
 import pickle
 import tempfile
+import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
-from functools import cache, lru_cache
-from itertools import count, islice
+from functools import cache
+from itertools import count
 from pathlib import Path
 
 import torch
 
 from gpuseg.jobs._device import choose_device, usable_cores
+from gpuseg.jobs._layout import is_shard
 from gpuseg.jobs._locks import locked
-from gpuseg.jobs._outcome import Outcome, Report, RunStopped
-from gpuseg.jobs._plan import Plan
-from gpuseg.jobs._sources import Source
-from gpuseg.jobs._worker import Worker
+from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
+from gpuseg.jobs._sources import Source, portions
+from gpuseg.jobs.segment._pipeline import Pipeline, Work
 
 try:
     import cloudpickle
@@ -31,24 +32,31 @@ try:
 except ImportError:
     raise ValueError("--scheduler needs Dask; install it with pip install 'gpuseg[dask]'") from None
 
-TASK_IMAGES = 256
+FIRST_TASK_IMAGES, MOST_TASK_IMAGES = 256, 16384
+SECONDS_OF_A_SHORT_TASK = 5  # a pipeline fills and drains once in each, so a fast device gets larger ones
+SECONDS_KEPT_IDLE = 5  # a pipeline's processes wait this long for the next task
 TASKS_PER_THREAD = 2  # in flight: one running, and one ready to follow it
 SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_COUNTS = 10, 0.02, 1
 EMPTY_COUNTS_BEFORE_NOTE = 10
 
 _seat_lock = ExitStack()  # held for as long as a worker's process lives
+_idle: dict[tuple[bytes, int], tuple[Pipeline, threading.Timer]] = {}  # by job and thread
 
 
 class Cluster:
-    def __init__(self, address: str, plan: Plan, device: str) -> None:
+    def __init__(self, address: str, work: Work, device: str) -> None:
         self._address = address
         self._threads: Counter[str] = Counter()  # of the workers, by host
         self._next_count, self._empty_counts = 0.0, 0
         # With a name of its own, so that a worker keeps what it has learnt for this run and no other
-        self._job = cloudpickle.dumps((uuid.uuid4(), plan._replace(base=Path.cwd()), device))
+        work = work._replace(plan=work.plan._replace(base=Path.cwd()))
+        self._job = cloudpickle.dumps((uuid.uuid4(), work, device))
+        self._task_images, self._images = FIRST_TASK_IMAGES, 0
         self._connect().close()
 
-    def run(self, sources: Iterable[Source], total: int) -> Generator[Report, None, None]:
+    def run(self, sources: Iterable[Source], total: int, images: int) -> Generator[Report, None, None]:
+        """Work on `total` sources, which hold about that many `images`."""
+        self._images = images
         try:
             with self._connect() as client:
                 yield from self._run_until_known(client, iter(sources), total)
@@ -73,22 +81,44 @@ class Cluster:
             culprits: list[Source] = []
             yield from self._run(client, iter([suspect]), 1, culprits)
             for path in (Path(culprit.path) for culprit in culprits):
+                if is_shard(path.name):
+                    yield ShardProgress(path, 1, None)
                 yield Outcome(path, f"cannot segment {path}: it kills its Dask worker, which may lack the memory")
 
     def _run(
         self, client: distributed.Client, sources: Iterator[Source], left: int, killers: list[Source]
     ) -> Iterator[Report]:
         flying: dict[distributed.Future, list[Source]] = {}
+        tasks = portions(sources, lambda: min(self._task_images, 1 + left // (2 * room)))  # smaller towards the end
         while left or flying:
             self._count_threads(client)
-            room = TASKS_PER_THREAD * max(self._threads.total(), 1)
+            room = TASKS_PER_THREAD * (threads := max(self._threads.total(), 1))
             while left and len(flying) < room:
-                task = list(islice(sources, min(TASK_IMAGES, 1 + left // (2 * room))))  # smaller towards the end
-                left -= len(task)
-                flying[client.submit(_work, self._job, pickle.dumps(task), dict(self._threads), pure=False)] = task
+                left -= len(task := next(tasks))
+                arguments = self._job, pickle.dumps(task), dict(self._threads), -(-self._images // threads)
+                flying[client.submit(_work, *arguments, pure=False)] = task
             time.sleep(SECONDS_BETWEEN_LOOKS)
             for future in [future for future in flying if future.done()]:
-                yield from _reports(future, flying.pop(future), killers)
+                yield from self._reports(future, flying.pop(future), killers)
+
+    def _reports(self, future: distributed.Future, task: list[Source], killers: list[Source]) -> Iterator[Report]:
+        try:
+            reports, seconds = future.result()
+        except distributed.KilledWorker:
+            killers += task
+            return
+        except (RunStopped, CancelledError):
+            raise
+        except Exception as error:
+            raise RunStopped(f"a Dask worker cannot run the job: {type(error).__name__}: {error}") from error
+        if len(task) == self._task_images and seconds < SECONDS_OF_A_SHORT_TASK:
+            self._task_images = min(2 * len(task), MOST_TASK_IMAGES)
+        new = {Path(source.path) for source in task if not source.begun}  # a worker may have died after writing them
+        in_new_shard = is_shard(task[0].path) and bool(new)
+        for report in reports:
+            if isinstance(report, Outcome) and (in_new_shard or report.path in new):
+                report = report._replace(skipped=False)
+            yield report
 
     def _count_threads(self, client: distributed.Client) -> None:
         """Keep up with the workers that join and leave."""
@@ -104,32 +134,30 @@ class Cluster:
             logging.getLogger("gpuseg").warning("note: waiting for a worker to join the Dask cluster")
 
 
-def _reports(future: distributed.Future, task: list[Source], killers: list[Source]) -> Iterator[Report]:
-    try:
-        reports = future.result()
-    except distributed.KilledWorker:
-        killers += task
-        return
-    except (RunStopped, CancelledError):
-        raise
-    except Exception as error:
-        raise RunStopped(f"a Dask worker cannot run the job: {type(error).__name__}: {error}") from error
-    new = {Path(source.path) for source in task if not source.begun}  # a worker may have died after writing them
-    yield from (report._replace(skipped=False) if report and report.path in new else report for report in reports)
+def _work(job: bytes, task: bytes, threads_by_host: dict[str, int], images: int) -> tuple[list[Report], float]:
+    """Run one task, on a worker that may expect about that many `images` in all. Return the seconds too."""
+    here, key, start = distributed.get_worker(), (job, threading.get_ident()), time.monotonic()
+    cores = max(1, usable_cores() // threads_by_host.get(get_address_host(here.address), here.state.nthreads))
+    torch.set_num_threads(cores)
+    if kept := _idle.pop(key, None):
+        pipeline, timer = kept
+        timer.cancel()
+    else:
+        _, work, device = pickle.loads(job)
+        pipeline = Pipeline(
+            work, choose_device(device, _seat() if torch.cuda.device_count() > 1 else None), images, cores
+        )
+    reports = list(pipeline.run(pickle.loads(task)))
+    timer = threading.Timer(SECONDS_KEPT_IDLE, _close_idle, [key])
+    timer.daemon = True
+    _idle[key] = pipeline, timer
+    timer.start()
+    return reports, time.monotonic() - start
 
 
-def _work(job: bytes, task: bytes, threads_by_host: dict[str, int]) -> list[Report]:
-    """Run one task, on a worker."""
-    here = distributed.get_worker()
-    neighbours = threads_by_host.get(get_address_host(here.address), here.state.nthreads)
-    torch.set_num_threads(max(1, usable_cores() // neighbours))
-    return list(_worker(job).run(pickle.loads(task)))
-
-
-@lru_cache(maxsize=4)
-def _worker(job: bytes) -> Worker:
-    _, plan, device = pickle.loads(job)
-    return Worker(plan, choose_device(device, _seat() if torch.cuda.device_count() > 1 else None))
+def _close_idle(key: tuple[bytes, int]) -> None:
+    if kept := _idle.pop(key, None):
+        kept[0].close()
 
 
 @cache

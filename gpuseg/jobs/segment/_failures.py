@@ -4,11 +4,12 @@ import json
 import os
 import re
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from gpuseg.io._files import despite_sweeps, writing
-from gpuseg.jobs._layout import FAILURES_NAME, RECORD_NAME
+from gpuseg.jobs._layout import FAILURES_NAME, RECORD_NAME, is_shard
 from gpuseg.jobs._locks import locked
 from gpuseg.jobs._outcome import Outcome, RunStopped, stop_if_full
 
@@ -22,12 +23,26 @@ class FailureList:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._next_save = folder, 0.0
-        self._listed_names = {Path(image).name for image in read_failures(folder)}
+        self._listed_names, self._listed_members = set(), defaultdict(list)
+        for image in read_failures(folder):
+            self._listed_names.add(Path(image).name)
+            self._listed_members[_shard_of(image)].append(image)
         self._news: dict[str, str | None] = {}  # by image; None for one that has now succeeded
+        self._doubted: set[str] = set()
+
+    def close_shard(self, shard: Path) -> None:
+        """Doubt what is listed for a shard. Its outcomes follow, and may no longer have those members."""
+        self._doubted |= {*self._listed_members.pop(str(shard.resolve()), []), _key(shard)}
+
+    def finish(self) -> None:
+        """Save the list after the last outcome."""
+        self._news |= dict.fromkeys(self._doubted)
+        self.save()
 
     def add(self, outcome: Outcome) -> None:
         if outcome.error or outcome.path.name in self._listed_names:
-            self._news[str(outcome.path.parent.resolve() / outcome.path.name)] = outcome.error
+            self._news[_key(outcome.path)] = outcome.error
+            self._doubted.discard(_key(outcome.path))
         if self._news and (start := time.monotonic()) >= self._next_save:
             self.save()
             self._next_save = start + max(SECONDS_BETWEEN_SAVES, 20 * (time.monotonic() - start))  # a long list
@@ -67,8 +82,16 @@ def read_failures(folder: Path) -> dict[str, str]:
         raise ValueError(f"{path} is in the way, and no run wrote it; move it") from None
 
 
+def _key(image: Path) -> str:
+    return str(image.parent.resolve() / image.name)
+
+
 def _may_still_fail(image: str) -> bool:
     """Tell whether an entry stands: not for a file that is gone, nor for a folder that can now be listed."""
     with suppress(OSError), os.scandir(image):
         return False
-    return os.path.lexists(image)
+    return os.path.lexists(image) or _shard_of(image) is not None
+
+
+def _shard_of(image: str) -> str | None:
+    return next((str(path) for path in Path(image).parents if is_shard(path.name) and path.is_file()), None)

@@ -1,6 +1,6 @@
 """A run shared between the ranks of torchrun or of a process group.
 
-Rank 0 puts the images in PyTorch's key-value store, a few to a task. Every rank takes the next task when
+Rank 0 puts the images in PyTorch's key-value store, a few or one shard to a task. Every rank takes the next task when
 it has room, and sends its reports to rank 0. No tensor passes between ranks, so no process group is made.
 """
 
@@ -11,7 +11,6 @@ import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,9 @@ import torch
 import torch.distributed as dist
 
 from gpuseg.jobs._device import usable_cores
-from gpuseg.jobs._outcome import Outcome, Report, RunStopped
-from gpuseg.jobs._sources import Source
-from gpuseg.jobs._worker import Worker
+from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
+from gpuseg.jobs._sources import Source, portions
+from gpuseg.jobs.segment._pipeline import Pipeline, Work
 
 TASK_IMAGES = 32
 SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_REPORTS, SECONDS_BETWEEN_BEATS = 0.02, 0.5, 5
@@ -32,11 +31,22 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
+def cores_of_rank() -> int:
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def share_threads() -> None:
     """Divide this machine's cores between its ranks, in place of the one thread that torchrun gives each."""
-    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if local_ranks > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
-        torch.set_num_threads(max(1, usable_cores() // local_ranks))
+    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":
+        torch.set_num_threads(cores_of_rank())
+
+
+def _report_from(fields: list | None) -> Report:
+    if fields is None:
+        return None
+    if len(fields) == len(ShardProgress._fields):
+        return ShardProgress(Path(fields[0]), *fields[1:])
+    return Outcome(*fields)._replace(path=Path(fields[0]), notes=tuple(fields[3]))
 
 
 class Ranks:
@@ -103,17 +113,22 @@ class Ranks:
             done.set()
             thread.join()
 
-    def run(self, worker: Worker, sources: Iterable[Source], count: int) -> Generator[Report, None, None]:
-        """Work on the `count` sources of rank 0, which alone yields reports. If one rank stops, all do."""
+    def run(
+        self, work: Work, device: torch.device, listed: tuple[Iterable[Source], int] | None
+    ) -> Generator[Report, None, None]:
+        """Work on the sources that rank 0 has `listed`, with about how many images they hold.
+
+        Rank 0 alone yields reports. If one rank stops, all do.
+        """
         reason = None
         with self._connected():
             self._start_afresh()
         with self.beating(), self._connected():
             try:
-                if self.rank == 0:
-                    yield from self._lead(worker, sources, count)
+                if listed:
+                    yield from self._lead(work, device, *listed)
                 else:
-                    self._follow(worker)
+                    self._follow(work, device)
             except RunStopped as error:
                 reason = str(error)
                 self._store.set("stop", "")
@@ -128,15 +143,16 @@ class Ranks:
             for first in filter(None, self.gather(reason)):
                 raise RunStopped(first)
 
-    def _lead(self, worker: Worker, sources: Iterable[Source], count: int) -> Iterator[Report]:
-        remaining, tasks = iter(sources), 0
-        while task := list(islice(remaining, min(TASK_IMAGES, 1 + count // (8 * self.size)))):
+    def _lead(self, work: Work, device: torch.device, sources: Iterable[Source], images: int) -> Iterator[Report]:
+        tasks = 0
+        for task in portions(sources, lambda: min(TASK_IMAGES, 1 + images // (8 * self.size))):
             tasks += 1
             self._store.set(f"tasks/{tasks}", json.dumps(task))
+        self._store.set("images", str(images))
         self._store.set("task count", str(tasks))
 
         next_look = 0.0
-        with closing(worker.run(self._take_sources())) as reports:
+        with closing(self._work(work, device)) as reports:
             for report in reports:
                 yield report
                 if time.monotonic() >= next_look:
@@ -148,19 +164,24 @@ class Ranks:
                 self._wait_for(rank)
         yield from self._receive()
 
-    def _follow(self, worker: Worker) -> None:
+    def _follow(self, work: Work, device: torch.device) -> None:
         while not self._store.check(["task count"]):
             if self._store.check(["stop"]):
                 return
             self._wait_for(0)
         unsent, next_report = [], 0.0
-        with closing(worker.run(self._take_sources())) as reports:
+        with closing(self._work(work, device)) as reports:
             for report in reports:
                 unsent.append(report)
                 if time.monotonic() >= next_report:
                     self._send(unsent)
                     unsent, next_report = [], time.monotonic() + SECONDS_BETWEEN_REPORTS
         self._send(unsent)
+
+    def _work(self, work: Work, device: torch.device) -> Generator[Report, None, None]:
+        images, cores = -(-int(self._store.get("images")) // self.size), cores_of_rank()
+        with closing(Pipeline(work, device, images, cores, is_shared=self.size > 1)) as pipeline:
+            yield from pipeline.run(self._take_sources())
 
     def _take_sources(self) -> Iterator[Source]:
         tasks = int(self._store.get("task count"))
@@ -173,8 +194,7 @@ class Ranks:
     def _receive(self) -> Iterator[Report]:
         while self._store.check([key := f"reports/{self._reports_read + 1}"]):
             self._reports_read += 1
-            for fields in self._pop(key):
-                yield fields and Outcome(*fields)._replace(path=Path(fields[0]), notes=tuple(fields[3]))
+            yield from map(_report_from, self._pop(key))
 
     def _pop(self, key: str) -> Any:
         value = json.loads(self._store.get(key))

@@ -1,5 +1,6 @@
 """One run over a dataset: its checks, the engine that does the work, and the list of failures."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -7,28 +8,32 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from gpuseg._core.parameters import check_integer
 from gpuseg.io._files import FilePath
-from gpuseg.jobs._device import check_device_name, choose_device
-from gpuseg.jobs._failures import FailureList
-from gpuseg.jobs._layout import digest_of, make_record
-from gpuseg.jobs._outcome import Outcome, Report, RunStopped
-from gpuseg.jobs._output import OutputFolder, working_in
-from gpuseg.jobs._plan import Plan
-from gpuseg.jobs._ranks import Ranks
+from gpuseg.jobs._device import check_device_name, choose_device, usable_cores
+from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
+from gpuseg.jobs._record import digest_of, make_record
 from gpuseg.jobs._sources import Listing
-from gpuseg.jobs._worker import Worker
+from gpuseg.jobs.segment._failures import FailureList
+from gpuseg.jobs.segment._output import OutputFolder, working_in
+from gpuseg.jobs.segment._pipeline import Pipeline, Work
+from gpuseg.jobs.segment._plan import Plan
+from gpuseg.jobs.segment._ranks import Ranks
+from gpuseg.jobs.segment._tally import Tally
+
+MOST_WORKERS = 1024
 
 
 class SegmentJob:
-    """Segments image files into a folder of label files, as `gpuseg segment` does.
+    """Segments image files and tar shards into a folder of results, as `gpuseg segment` does.
 
     Making a job checks everything that can be checked before any work, and writes run.json.
     Iterating over it does what earlier runs left undone, and yields an `Outcome` for each of its
-    `len(job)` images, or raises `RunStopped`. Among thousands of gpuseg's own results, `len(job)`
-    starts too high, and falls as they are recognised.
+    `len(job)` images, or raises `RunStopped`. `len(job)` is exact at the end. Until then it is an
+    estimate if there are shards, or thousands of gpuseg's own results among the images.
 
     Args:
-        inputs: image files, and folders to search.
+        inputs: image files, .tar shards, and folders to search.
         output: the folder for the results.
         method: a function of `gpuseg.segment`.
         parameters: its keyword arguments, which run.json records.
@@ -37,6 +42,7 @@ class SegmentJob:
         overwrite: delete results of other settings, rather than refuse them.
         orient: apply EXIF and TIFF orientation.
         volumes: read each multi-page TIFF or .npy file as a volume.
+        workers: the number of worker processes for each device; by default it follows the cores. 0 starts none.
         scheduler: the address of a Dask scheduler, whose workers then do the work.
         distributed: share the work between the ranks of torchrun or of the process group. Every rank
             must make the job and iterate over it, and rank 0 alone gets the outcomes.
@@ -62,6 +68,7 @@ class SegmentJob:
         overwrite: bool = False,
         orient: bool = True,
         volumes: bool = False,
+        workers: int | None = None,
         scheduler: str | None = None,
         distributed: bool = False,
     ) -> None:
@@ -77,23 +84,25 @@ class SegmentJob:
             raise ValueError("a job runs either under torchrun or on Dask; leave out one of them")
         self._ranks = Ranks() if distributed else None
         self._cluster = None
-        self._length = 0
+        self._tally = Tally(0, 0)
 
         def check() -> str:
             check_device_name(device)
+            count = None if workers is None else check_integer("workers", workers, minimum=0, maximum=MOST_WORKERS)
             seat = self._ranks.local_rank if self._ranks else None
             self.device = choose_device(device if scheduler is None else "cpu", seat)
             # The method knows best which parameters it accepts.
             sample = (1, 3, 4, 8, 8) if volumes else (1, 3, 8, 8)
             method(torch.zeros(sample, dtype=torch.uint8, device=self.device), **parameters)
             record = make_record(method, parameters, orient=orient, volumes=volumes)
-            paths, settings = tuple(map(Path, inputs)), dict(parameters)
-            self._plan = Plan(paths, Path(output), method, settings, record, overlay, overwrite, orient, volumes)
+            paths = tuple(map(Path, inputs))
+            self._plan = Plan(paths, Path(output), digest_of(record), overlay, overwrite, orient, volumes)
+            self._work = Work(self._plan, record, method, dict(parameters), count)
             if scheduler is not None:
-                from gpuseg.jobs._dask import Cluster
+                from gpuseg.jobs.segment._dask import Cluster
 
-                self._cluster = Cluster(scheduler, self._plan, device)
-            return digest_of(record)
+                self._cluster = Cluster(scheduler, self._work, device)
+            return self._plan.settings
 
         if len(set(self._on_every_rank(check))) > 1:
             raise ValueError("the ranks were given different settings; give each the same")
@@ -105,34 +114,46 @@ class SegmentJob:
             self.place = f"{self._ranks.size} ranks ({self.device.type})"
 
     def __len__(self) -> int:
-        return self._length
+        return self._tally.total
 
     def __iter__(self) -> Iterator[Outcome]:
+        with closing(self.progress()) as progress:
+            yield from (outcome for outcome, _ in progress if outcome)
+
+    def progress(self) -> Generator[tuple[Outcome | None, int], None, None]:
+        """Do the work, and yield each outcome with the number of images so far.
+
+        The outcomes of a shard's images come once its copy is whole. Until then the number rises beside None.
+        """
         if self._ranks and self._ranks.rank:
-            yield from filter(None, self._ranks.run(Worker(self._plan, self.device), (), 0))
+            deque(self._ranks.run(self._work, self.device, None), maxlen=0)
             return
         failures = FailureList(self._plan.output)
-        self._length = len(self._listing) + len(self._listing.unlisted)
+        self._count_afresh()
         try:
             with closing(self._reports()) as reports:
                 for report in reports:
-                    if report is None:
-                        self._length -= 1
-                    else:
+                    self._tally.add(report)
+                    if isinstance(report, Outcome):
                         failures.add(report)
-                        yield report
+                    elif isinstance(report, ShardProgress) and report.segmented is None:
+                        failures.close_shard(report.path)
+                    yield report if isinstance(report, Outcome) else None, self._tally.so_far
         except BaseException:
             with suppress(RunStopped):  # the first cause is the one to tell
                 failures.save()
             raise
-        failures.save()
+        failures.finish()
 
     def _claim(self) -> None:
         if not self._ranks or self._ranks.rank == 0:
-            self._listing = Listing(self._plan.inputs)
-            self._length = len(self._listing) + len(self._listing.unlisted)
+            self._listing = Listing(self._plan.inputs, shards=True)
+            self._count_afresh()
             self._output = OutputFolder(self._plan.output, self._listing)
-            self._output.claim(self._plan.record, self._plan.overwrite)
+            self._output.claim(self._work.record, self._plan.overwrite)
+
+    def _count_afresh(self) -> None:
+        self._tally = Tally(len(self._listing) + len(self._listing.unlisted), len(self._listing.shards))
 
     def _on_every_rank(self, step: Callable[[], str | None]) -> list[str | None]:
         """Return what a step gives on each rank. If it is refused on any, raise that on all."""
@@ -153,16 +174,17 @@ class SegmentJob:
         return list(values)
 
     def _reports(self) -> Generator[Report, None, None]:
-        sources, count = self._output.sources(), len(self._listing)
+        sources, images = self._output.sources(), self._listing.workload()
         if self._cluster:
-            with working_in(self._plan.output, self._plan.record):
+            with working_in(self._plan.output, self._work.record):
                 try:
-                    yield from self._cluster.run(sources, count)
+                    yield from self._cluster.run(sources, len(self._listing), images)
                 finally:
                     self._output.sweep()  # after workers that were killed
         elif self._ranks:
-            yield from self._ranks.run(Worker(self._plan, self.device), sources, count)
+            yield from self._ranks.run(self._work, self.device, (sources, images))
         else:
-            yield from Worker(self._plan, self.device).run(sources)
+            with closing(Pipeline(self._work, self.device, images, usable_cores())) as pipeline:
+                yield from pipeline.run(sources)
         for folder, error in self._listing.unlisted.items():
             yield Outcome(folder, f"cannot read {folder}: {error.strerror}")

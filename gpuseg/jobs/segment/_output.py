@@ -7,13 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 from gpuseg.jobs import _layout
-from gpuseg.jobs._failures import read_failures
-from gpuseg.jobs._layout import FAILURES_NAME, OVERLAY, RECORD_NAME, Record
+from gpuseg.jobs._layout import FAILURES_NAME, OVERLAY, RECORD_NAME
 from gpuseg.jobs._locks import locked
 from gpuseg.jobs._marks import is_result
 from gpuseg.jobs._outcome import RunStopped
+from gpuseg.jobs._record import Record, changes, read_record, write_record
 from gpuseg.jobs._sources import HEADERS_BEFORE_WORK, Listing, Names, Source, looks_like_result
 from gpuseg.jobs._walk import walk
+from gpuseg.jobs.segment._failures import read_failures
 
 
 class OutputFolder:
@@ -33,26 +34,25 @@ class OutputFolder:
             read_failures(self._path)  # refuses another program's file of that name
             with ExitStack() as locks:
                 # A subfolder may be the output folder of another run.
-                folders = [self._path, *filter(_layout.read_record, self._subfolders)]
+                folders = [self._path, *filter(read_record, self._subfolders)]
                 alone = [_lock(folder, locks) for folder in _distinct(folders)]
                 conflicts = {folder: why for folder in folders if (why := _conflict(folder, record))}
                 for folder, why in conflicts.items():
                     _check_may_clear(why, overwrite, all(alone))
                     _clear(folder)  # the old run.json stays true of whatever a kill leaves
                 for folder in folders:
-                    if folder in conflicts or _layout.read_record(folder) is None:
-                        _layout.write_record(folder, record)
+                    if folder in conflicts or read_record(folder) is None:
+                        write_record(folder, record)
                 self.sweep()
         except OSError as error:
             raise ValueError(f"cannot write to {self._path}: {error.strerror}") from error
 
     def sweep(self) -> None:
-        """Delete the files that killed writers left unfinished. A live writer just writes its file again."""
+        """Delete the files that killed writers left unfinished. A live writer locks its file, or writes it again."""
         out_of_the_walk = (folder for folder in self._subfolders if folder.name[0] == "." or folder.is_symlink())
         for root in (self._path, *out_of_the_walk):
             for path in _files(root, _layout.is_part_name, lambda folder: not folder.is_symlink()):
-                with suppress(OSError):
-                    path.unlink()
+                _delete_unless_locked(path)
 
     def sources(self) -> Iterator[Source]:
         """Yield the listing, with first the images that have no labels, so that a resumed run gets to work at once."""
@@ -77,11 +77,24 @@ def working_in(folder: Path, record: Record) -> Iterator[None]:
     with ExitStack() as lock:
         with suppress(OSError):
             lock.enter_context(locked(folder, exclusive=False))
-        if (found := _layout.read_record(folder)) is None:
+        if (found := read_record(folder)) is None:
             raise RunStopped(f"cannot read {folder / RECORD_NAME}; every worker must see the same folders")
-        if changes := _layout.changes(record, found):
-            raise RunStopped(f"another run has taken {folder} for other settings ({'; '.join(changes)})")
+        if differences := changes(record, found):
+            raise RunStopped(f"another run has taken {folder} for other settings ({'; '.join(differences)})")
         yield
+
+
+def sweep_beside(results: Iterable[Path]) -> None:
+    """Delete the unfinished files in the folders of these results."""
+    for folder in {result.parent for result in results}:
+        for path in _files(folder, _layout.is_part_name, lambda subfolder: False):
+            _delete_unless_locked(path)
+
+
+def _delete_unless_locked(path: Path) -> None:
+    with suppress(OSError), locked(path, exclusive=True, wait=False) as is_free:
+        if is_free:
+            path.unlink()
 
 
 def _distinct(folders: list[Path]) -> list[Path]:
@@ -99,9 +112,9 @@ def _lock(folder: Path, locks: ExitStack) -> bool:
 
 def _conflict(folder: Path, record: Record) -> str | None:
     """Say why `record` would not describe what a folder already holds."""
-    if (earlier := _layout.read_record(folder)) is not None:
-        changes = _layout.changes(earlier, record)
-        return f"{folder} holds results of other settings ({'; '.join(changes)})" if changes else None
+    if (earlier := read_record(folder)) is not None:
+        differences = changes(earlier, record)
+        return f"{folder} holds results of other settings ({'; '.join(differences)})" if differences else None
     if os.path.lexists(folder / RECORD_NAME):
         return f"{folder / RECORD_NAME} is damaged, or belongs to another program"
     for keep in (looks_like_result, _layout.is_result_name):
@@ -114,7 +127,7 @@ def _check_may_clear(conflict: str, overwrite: bool, alone: bool) -> None:
     if not overwrite:
         raise ValueError(
             f"{conflict}; choose another output folder, or pass --overwrite to replace {RECORD_NAME} "
-            "and delete all of that folder's label files and overlays"
+            "and delete all of that folder's label files, overlays and shards with labels"
         )
     if not alone:
         raise ValueError(f"{conflict}, and another run is writing there; stop it, or choose another output folder")
@@ -129,7 +142,7 @@ def _clear(folder: Path) -> None:
 
 def _is_covered(subfolder: Path) -> bool:
     """Tell whether the run.json above speaks for a subfolder."""
-    return not subfolder.is_symlink() and _layout.read_record(subfolder) is None
+    return not subfolder.is_symlink() and read_record(subfolder) is None
 
 
 def _files(

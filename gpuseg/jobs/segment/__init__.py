@@ -1,0 +1,1 @@
+"""`gpuseg segment`: the job, the pipeline that each device has, and the engines that share the work."""

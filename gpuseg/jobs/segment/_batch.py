@@ -1,0 +1,134 @@
+"""A batch as it lies in one buffer: stacks of images, and behind them the room for their results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg._core.sizes import group_by_size
+
+ALIGNMENT = 64
+
+Size = tuple[int, ...]
+
+
+class Loaded(NamedTuple):
+    pixels: np.ndarray  # (C, *size)
+    mask: np.ndarray | None  # size
+    labels: np.ndarray | None  # the stored ones, when only the overlay is missing
+
+
+class Span(NamedTuple):
+    """Where an array lies among bytes."""
+
+    start: int
+    stop: int
+    dtype: str
+    shape: Size
+
+    def of(self, memory: np.ndarray) -> np.ndarray:
+        return memory[self.start : self.stop].view(self.dtype).reshape(self.shape)
+
+
+class Stack(NamedTuple):
+    """Images of one kind, padded to one size at the far end of each axis."""
+
+    items: list[int]  # their places in the batch
+    sizes: list[Size]
+    images: Span  # (B, C, *size), among the inputs
+    mask: Span | None  # (B, *size), False in the padding
+    stored: Span | None  # (B, *size) labels
+    labels: Span  # (B, *size) int32, among the outputs
+    overlays: Span | None  # (B, 3, *size) uint8
+
+
+class Batch(NamedTuple):
+    stacks: list[Stack]
+    input_bytes: int
+    output_bytes: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.input_bytes + self.output_bytes
+
+    def split(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bytes of the inputs and those of the outputs. Each go to or from a device in one copy."""
+        return memory[: self.input_bytes], memory[self.input_bytes : self.nbytes]
+
+
+class Limits(NamedTuple):
+    """In pixels of RGB; an image with more bands counts for more."""
+
+    batch: int  # reading stops with the image that reaches this
+    stack: int  # one call of the method
+    unpadded: int  # this many of one size are worth a call of their own
+
+
+def weight(shape: Size) -> int:
+    """Return the pixels that a (C, *size) image counts for."""
+    return math.prod(shape[1:]) * max(shape[0], 3) // 3
+
+
+def corner(size: Size) -> tuple:
+    """Return the index of an image's own pixels in its padded row."""
+    return (..., *map(slice, size))
+
+
+def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool) -> Batch:
+    inputs, outputs, stacks = _Allocator(), _Allocator(), []
+    for items in _stacks(images, limits):
+        first, sizes = images[items[0]], [images[item].pixels.shape[1:] for item in items]
+        count, size = len(items), tuple(map(max, zip(*sizes, strict=True)))
+        is_masked = len(set(sizes)) > 1 or any(images[item].mask is not None for item in items)
+        stack = Stack(
+            items,
+            sizes,
+            inputs.take(first.pixels.dtype.name, count, len(first.pixels), *size),
+            inputs.take("bool", count, *size) if is_masked else None,
+            None if first.labels is None else inputs.take("int32", count, *size),
+            outputs.take("int32", count, *size),
+            outputs.take("uint8", count, 3, *size) if overlays else None,
+        )
+        stacks.append(stack)
+    return Batch(stacks, inputs.used, outputs.used)
+
+
+def fill(batch: Batch, images: dict[int, Loaded], memory: np.ndarray) -> None:
+    def place(span: Span | None, items: Sequence[int], field: str, padding: int) -> None:
+        for row, item in zip(span.of(memory), items, strict=True) if span else ():
+            size, values = images[item].pixels.shape[1:], getattr(images[item], field)
+            if row.shape[-len(size) :] != size:
+                row.fill(padding)
+            row[corner(size)] = True if values is None else values
+
+    for stack in batch.stacks:
+        place(stack.images, stack.items, "pixels", 0)
+        place(stack.mask, stack.items, "mask", False)
+        place(stack.stored, stack.items, "labels", -1)
+
+
+def _stacks(images: dict[int, Loaded], limits: Limits) -> Iterator[list[int]]:
+    kinds: dict[tuple, dict[Size, dict[int, Size]]] = {}
+    for item, (pixels, _, labels) in images.items():
+        size = pixels.shape[1:]
+        kinds.setdefault((len(pixels), pixels.dtype.name, labels is None), {}).setdefault(size, {})[item] = size
+    for (channels, *_), by_size in kinds.items():
+        rare: dict[int, Size] = {}
+        most = limits.stack * 3 // max(channels, 3)
+        for size, items in by_size.items():
+            if len(items) * weight((channels, *size)) >= limits.unpadded:
+                yield from group_by_size(items, most)
+            else:
+                rare |= items
+        if rare:
+            yield from group_by_size(rare, most)
+
+
+class _Allocator:
+    used = 0
+
+    def take(self, dtype: str, *shape: int) -> Span:
+        span = Span(self.used, self.used + math.prod(shape) * np.dtype(dtype).itemsize, dtype, shape)
+        self.used = span.stop + -span.stop % ALIGNMENT
+        return span

@@ -1,0 +1,163 @@
+"""Tar shards in WebDataset's layout: which members are images, and the copy that holds their results too.
+
+A sample is a run of members KEY.FIELD, where the key ends at the first dot of the file's name.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuseg.io._decode import decode
+from gpuseg.io._encode import encode_jpeg
+from gpuseg.io._files import IMAGE_SUFFIXES, SOFTWARE, writing
+from gpuseg.io._label_files import as_npz
+from gpuseg.io._tar import Entry, Splice, encode_comment, encode_member, list_entries, read_entry
+from gpuseg.jobs._layout import OVERLAY, SEGMENTS
+from gpuseg.jobs._locks import locked
+from gpuseg.jobs._marks import ImageFile, is_result
+from gpuseg.jobs._outcome import Outcome
+from gpuseg.jobs._sources import Source
+from gpuseg.jobs._walk import suffix_of
+from gpuseg.jobs.segment._batch import Loaded
+from gpuseg.jobs.segment._plan import Plan
+from gpuseg.jobs.segment._results import Results, Ticket, stored_labels
+
+
+class Member(NamedTuple):
+    """An image in a shard that lacks a result."""
+
+    path: str  # the shard's, and then the member's name
+    archive: Path  # the shard, or an earlier run's copy of it
+    entry: Entry
+    stem: str  # of its results' names
+    labels: Entry | None  # the stored ones, when only the overlay is missing
+    has_overlay: bool
+
+
+class Contents(NamedTuple):
+    archive: ImageFile  # what the new copy is made from
+    header: bytes  # to put before it; empty for an earlier copy, which has its own
+    members: list[Member]
+    finished: list[str]  # the paths of the other images
+
+
+def open_shard(source: Source, plan: Plan, results: Results) -> Contents | None:
+    """List what is left to do for a shard, or return None if it is itself a run's result."""
+    shard, copy = ImageFile(plan.base / source.path), plan.base / plan.output / source.name
+    if is_result(shard.path):
+        return None
+    with suppress(OSError, ValueError):  # a copy that is cut short is made again
+        if shard.gave(copy, plan.settings):
+            return _contents(source, ImageFile(copy), b"", list_entries(copy), plan.overlay)
+    entries = list_entries(shard.path)
+    if taken := next((entry.name for entry in entries if entry.name.endswith((SEGMENTS, OVERLAY))), None):
+        raise ValueError(f"cannot segment {shard.path}: it holds {taken}, which is a result's name; use the original")
+    try:
+        results.check_replaceable(copy, shard.path)
+    except ValueError as error:
+        raise ValueError(f"cannot write the results of {shard.path}: {error}") from None
+    contents = _contents(source, shard, encode_comment(results.mark(source, shard)), entries, plan.overlay)
+    if not contents.members:
+        raise ValueError(f"cannot segment {shard.path}: none of its {len(entries):,} members is an image")
+    return contents
+
+
+def load_member(member: Member, plan: Plan) -> tuple[Loaded, Ticket]:
+    def finish(labels: np.ndarray, overlay: np.ndarray | None) -> bytes:
+        new = {} if member.labels else {SEGMENTS: as_npz(labels)}
+        if overlay is not None and not member.has_overlay:
+            new[OVERLAY] = encode_jpeg(overlay, SOFTWARE)
+        return b"".join(encode_member(member.stem + ending, data, member.entry.time) for ending, data in new.items())
+
+    if not member.entry.is_plain:
+        raise ValueError(f"cannot read {member.path}: it is a link or a special file; pack it with tar --dereference")
+    content = read_entry(member.archive, member.entry)
+    decoded, labels = decode(member.path, content, orient=plan.orient, volume=plan.volumes), None
+    if member.labels:
+        labels = stored_labels(member.archive, read_entry(member.archive, member.labels), decoded.pixels.shape[1:])
+    return Loaded(decoded.pixels, decoded.mask, labels), Ticket(decoded.notes, finish)
+
+
+def _contents(source: Source, archive: ImageFile, header: bytes, entries: list[Entry], overlay: bool) -> Contents:
+    members, finished = [], []
+    visible = (entry for entry in entries if not _file_name(entry).startswith("."))
+    for key, group in groupby(visible, _key):
+        sample = {entry.name: entry for entry in group}
+        for entry, stem in _images(key, list(sample.values())):
+            path, labels, has_overlay = (
+                f"{source.path}/{entry.name}",
+                sample.get(stem + SEGMENTS),
+                stem + OVERLAY in sample,
+            )
+            if labels and (has_overlay or not overlay):
+                finished.append(path)
+            else:
+                members.append(Member(path, archive.path, entry, stem, labels, has_overlay))
+    return Contents(archive, header, members, finished)
+
+
+def _images(key: str, sample: list[Entry]) -> Iterator[tuple[Entry, str]]:
+    """Yield a sample's images, each with the stem of its results: the key for the main one, or else its own name."""
+    images = [entry for entry in sample if suffix_of(entry.name) in IMAGE_SUFFIXES and not entry.name.endswith(OVERLAY)]
+    images = images or [entry for entry in sample if suffix_of(entry.name) == ".npy"]  # beside a picture, an embedding
+    plain = (entry for entry in images if _file_name(entry).count(".") == 1)  # 7.jpg, and not 7.depth.png
+    main = images[0] if len(images) == 1 else next(plain, None)
+    return ((entry, key if entry is main else entry.name) for entry in images)
+
+
+def _file_name(entry: Entry) -> str:
+    return entry.name.rpartition("/")[2]
+
+
+def _key(entry: Entry) -> str:
+    folder, slash, name = entry.name.rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
+class ShardCopy:
+    """Plans a shard's copy, stretch by stretch, and gives it its name once all are written."""
+
+    def __init__(self, source: Source, contents: Contents, plan: Plan) -> None:
+        self.path, self.archive = Path(source.path), contents.archive
+        self.outcomes = [Outcome(Path(path), skipped=True) for path in contents.finished]
+        self.images = len(contents.finished) + len(contents.members)
+        self.error: str | None = None
+        self.part: Path | None = None  # made when first needed, so that an earlier copy that gains nothing stays
+        self._target = plan.base / plan.output / source.name
+        self._insertions = [(0, contents.header)] if contents.header else []
+        self._copied = self._written = 0
+        self._files = ExitStack()
+
+    def add(self, members: Sequence[Member], results: Sequence[tuple[Any, bytes | None]]) -> Splice | None:
+        """Take the results of the next members in order, and return the stretch that they complete."""
+        for member, (outcome, content) in zip(members, results, strict=True):
+            self.outcomes.append(outcome)
+            if content:
+                self._insertions.append(((member.labels or member.entry).end, content))
+        if self.is_complete and (self.part or self._insertions):
+            self._insertions.append((self.archive.size, b""))
+        if not self._insertions or self.error:
+            return None
+        if self.part is None:
+            self.part = Path(self._files.enter_context(writing(self._target)).name)
+            self._files.enter_context(locked(self.part, exclusive=False))  # another run's sweep then spares it
+        splice, self._insertions = Splice(self._copied, self._written, self._insertions), []
+        self._copied = splice.insertions[-1][0]
+        self._written += self._copied - splice.start + sum(len(content) for _, content in splice.insertions)
+        return splice
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.outcomes) == self.images
+
+    def commit(self) -> None:
+        if self.part:
+            self.archive.check_unchanged()
+        self._files.close()
+
+    def discard(self) -> None:
+        self._files.__exit__(GeneratorExit, GeneratorExit(), None)
