@@ -23,6 +23,8 @@ def lowest_pairs(laplacian: Tensor, degrees: Tensor, count: int) -> tuple[Tensor
     if present.shape[1] < NODES_PER_VECTOR * DEPTH * (count + SPARE):
         return _dense_pairs(laplacian, degrees, count)
     values, vectors, solved = block_lanczos(laplacian, node_draws(present, count + SPARE) - 0.5, count)
+    # With fewer nodes than vectors, a basis cannot be orthogonal, and vectors of length 0 pass for converged.
+    solved &= present.sum(1) >= DEPTH * (count + SPARE)
     # A tie that fills the block may go on beyond it, and only all of it says which vectors come first.
     solved &= values[:, -1] - values[:, count - 1] > SPARE * TIED
     values, vectors = settle(values, vectors, degrees, count)

@@ -33,9 +33,9 @@ def padded(images, canvas, kept=None):
 
 
 def assert_same_as_list(function, images, canvas, kept, options):
+    expected = function(images, mask=kept, **options)
     for chunk_bytes in (None, 1_500_000):
         with gpuseg.options(chunk_bytes=chunk_bytes):
-            expected = function(images, mask=kept, **options)
             labels = function(**padded(images, canvas, kept), **options)
         assert labels.equal(pad_together(expected, canvas, -1))
 

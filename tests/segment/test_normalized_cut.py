@@ -128,3 +128,10 @@ def test_eigenvectors_count_in_proportion_to_one_over_the_root_of_their_eigenval
     values = torch.tensor([[0, 0.01, 0.04, 1], [0, 0, 0, 0.01], [0, torch.inf, torch.inf, torch.inf]], device=device)
     expected = torch.tensor([[1, 1, 0.5, 0.1], [1, 1, 1, 0.01], [1, 1, 1, 1]], device=device)
     torch.testing.assert_close(_commute_scales(values), expected)
+
+
+@pytest.mark.parametrize("height", [4, 8, 12, 13, 14, 20])
+def test_a_tiny_image_beside_a_large_one_is_cut_as_it_is_alone(height, device):
+    """Its graph has about as many nodes as the basis of the solver that the large one calls for, or fewer."""
+    images = [scenes(1, 1, *size, seed=2)[0].to(device) for size in [(height, 6), (30, 30)]]
+    assert normalized_cut(images)[0].equal(normalized_cut(images[0]))
