@@ -82,7 +82,7 @@ def mean_shift(
     radius = chosen if bandwidth is not None else torch.where(chosen > 0, chosen, _resolution(checked))
     seeds = binned_seeds(checked, radius, min_bin_freq) if bin_seeding else point_seeds(checked)
     density = Density(checked, radius, gaussian=kernel == "gaussian")
-    centers, is_center = merge(*_ranked_modes(density, seeds, tol * radius, 1 + max_iter), radius)
+    centers, is_center = merge(*_ranked_modes(density, seeds, radius, tol, 1 + max_iter), radius)
     labels, is_near = density.nearest(centers, is_center)
     labels.masked_fill_(~(checked.valid & is_center[:, :1] & (is_near | cluster_all)), -1)
     centers = torch.where(is_center[..., None], centers + density.origin, 0)
@@ -95,8 +95,9 @@ def _resolution(points: Points) -> Tensor:
     return torch.where(largest > 0, largest * 2**-44, 1)
 
 
-def _ranked_modes(density: Density, seeds: Seeds, tolerance: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def _ranked_modes(density: Density, seeds: Seeds, radius: Tensor, tol: float, steps: int) -> tuple[Tensor, Tensor]:
     """Return (B, S, D) modes in scikit-learn's order, by weight and then coordinates, and which are real."""
+    tolerance = tol * radius
     modes, masses = climb(density, seeds.position - density.origin, seeds.valid, tolerance, steps)
     # Above four dimensions a grid node can be out of reach of its own points. Dropping it could lose a whole
     # cluster, so it starts again from one of them, and yields to the modes that were found without this.
@@ -105,5 +106,6 @@ def _ranked_modes(density: Density, seeds: Seeds, tolerance: Tensor, steps: int)
         more_modes, more_masses = climb(density, seeds.member - density.origin, is_lost, tolerance, steps)
         modes, masses = torch.where(is_lost[..., None], more_modes, modes), masses + more_masses
     levels = (masses.view(torch.int64) + 2**19) >> 20  # to 32 bits, or rounding would order the equally dense
-    order = ranking(is_found.byte(), levels, *modes.unbind(2))
+    places = (modes / (radius * 2**-36).clamp_(min=1e-200)[:, None, None]).round_()  # likewise for mirror images
+    order = ranking(is_found.byte(), levels, *places.unbind(2))
     return pick(modes, order), seeds.valid.gather(1, order)

@@ -272,5 +272,14 @@ def test_equally_dense_modes_are_ordered_by_position_and_not_by_rounding(device)
 
 
 @pytest.mark.parametrize("bandwidth", [0.8, 1, 1.4])
+@pytest.mark.ties
 def test_bandwidths_that_miss_tetra_miss_it_as_scikit_learn_does(bandwidth, data, device):
-    assert_as_scikit_learn(torch.from_numpy(np.loadtxt(data / "points" / "fcps" / "tetra.data.gz")), bandwidth, device)
+    points = np.loadtxt(data / "points" / "fcps" / "tetra.data.gz")
+    theirs = pytest.importorskip("sklearn.cluster").MeanShift(bandwidth=bandwidth, bin_seeding=True).fit(points)
+    # Two modes are mirror images, which scikit-learn orders by the last bit of a coordinate that they share.
+    centers = theirs.cluster_centers_
+    density = (np.linalg.norm(points - centers[:, None], axis=2) <= bandwidth).sum(1)
+    order = np.lexsort([*-centers.round(9).T[::-1], -density])
+    ours = mean_shift(torch.from_numpy(points).to(device), bandwidth)
+    assert_close(ours.centers.cpu().numpy(), centers[order], rtol=0, atol=1e-9)
+    assert order[ours.labels.tolist()].tolist() == theirs.labels_.tolist()

@@ -123,6 +123,14 @@ def test_other_methods_keep_copies_of_a_point_together(labels_of, width, normal,
     assert same_partition(labels_of(normal(5, width).repeat(20, 1)), torch.arange(100) % 5)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_modes_that_share_a_coordinate_are_ordered_by_the_next(seed, normal, rounding):
+    blob = 0.1 * normal(30, 2, seed=seed)
+    step = blob.new_tensor([0, 10])
+    points = torch.cat([blob.roll(7 * n, 0) + n * step for n in range(6)])
+    assert cluster.mean_shift(points, 2).labels[::30].tolist() == [5, 4, 3, 2, 1, 0]
+
+
 @pytest.mark.parametrize("method", ["single", "complete", "average", "ward"])
 def test_linkage_merges_copies_in_one_order(method, normal):
     points = normal(12, 19).repeat(5, 1)
