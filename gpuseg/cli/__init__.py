@@ -1,5 +1,6 @@
 """The `gpuseg` command. Nothing here imports torch until there is work to do."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -44,4 +45,7 @@ def _gpuseg(
 
 
 def main() -> None:
+    # For the helper processes of the workers' pool: import nothing from the current folder, and tidy up in silence.
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     app(prog_name="gpuseg")

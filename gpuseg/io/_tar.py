@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from gpuseg.io._files import reading
 
 BLOCK = tarfile.BLOCKSIZE
-LONGEST_ENDING = 2**21  # of zeros: two blocks, and padding to a record. More are space for a download that stopped.
+LARGEST_RECORD = 2**20
 COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 COPY_BYTES = 2**20
 
@@ -45,16 +45,18 @@ def list_entries(path: Path) -> list[Entry]:
                 members, end = archive.getmembers(), archive.offset
         except tarfile.ReadError as error:
             raise ValueError(f"it is truncated or damaged, or no tar archive ({error})") from None
-        # tarfile takes a missing or damaged header for the end.
+        # tarfile takes a missing or damaged header for the end. That is two blocks of zeros, padded to a record: of
+        # the usual size, or a power of two. More zeros are the space reserved for a download that stopped.
+        size = file.seek(0, os.SEEK_END)
+        record = max(tarfile.RECORDSIZE, min(size & -size, LARGEST_RECORD))
         file.seek(end)
-        ending = file.read(LONGEST_ENDING + 1)
-        if not 2 * BLOCK <= len(ending) <= LONGEST_ENDING or ending.strip(b"\0"):
+        if not 0 <= size - end - 2 * BLOCK < record or file.read().strip(b"\0"):
             raise ValueError(f"it is truncated or damaged after {len(members):,} members, at byte {end:,}")
-    return [
-        Entry(one.name, one.offset_data, one.size, int(one.mtime), one.isreg() and not one.issparse())
-        for one in members
-        if not one.isdir()
-    ]
+        return [
+            Entry(one.name, one.offset_data, one.size, int(one.mtime), one.isreg() and not one.issparse())
+            for one in members
+            if not one.isdir()
+        ]
 
 
 def read_entry(path: Path, entry: Entry) -> bytes:

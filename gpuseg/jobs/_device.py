@@ -23,6 +23,8 @@ def choose_device(name: str, seat: int | None = None) -> torch.device:
 
 def check_device_name(name: str) -> int:
     """Return the index in a device's name, or 0."""
+    if name.startswith("mps"):
+        raise ValueError("device must be cpu on a Mac, since Apple's MPS has no float64")
     if not (parts := re.fullmatch(r"auto|cpu|cuda(?::(0|[1-9][0-9]*))?", name)):
         raise ValueError(f"device must be auto, cpu, cuda or cuda:N, got {name!r}")
     return int(parts[1] or 0)

@@ -105,6 +105,26 @@ def test_only_the_members_that_failed_are_segmented_again():
     assert len(seen) == 4 and is_right_copy("in/0.tar") and files("out") == {"run.json", "0.tar"}
 
 
+def test_repeated_keys_and_names_each_get_their_own_labels():
+    with tarfile.open(pack("in/0.tar", {"1.jpg": picture(0), "2.jpg": picture(1), "1.png": picture(2)}), "a") as shard:
+        shard.addfile(shard.getmember("2.jpg"), BytesIO(picture(1)))
+    assert run(["in"]) == [] and "4 already done" in command("in -o out").stdout
+    results = [name for name in unpack("out/0.tar") if name.endswith("npz")]
+    assert results == ["1.segments.npz", "2.segments.npz", "1.png.segments.npz", "2.jpg.segments.npz"]
+
+
+def test_a_members_name_is_listed_as_it_is():
+    pack("in/0.tar", {"../up.jpg": b"", "/root.jpg": b""})
+    assert len(run(["in"])) == len(run(["in"])) == Path("out/failures.jsonl").read_text().count("/in/0.tar/") == 2
+
+
+def test_damaged_labels_in_a_copy_are_a_failure():
+    save_shard("in/0.tar", 1), run(["in"])
+    Path("out/0.tar").write_bytes(Path("out/0.tar").read_bytes().replace(b"labels.npy", bytes(10)))
+    (error,) = run(["in"], overlay=True)
+    assert "are damaged; delete that copy" in error
+
+
 def test_a_link_is_a_failure_and_is_kept():
     with tarfile.open(pack("in/0.tar", {"0.png": picture(0)}), "a") as shard:
         link = tarfile.TarInfo("1.png")
@@ -122,7 +142,7 @@ def test_a_shard_cut_anywhere_never_passes_as_whole():
     damaged = {f"{length}.tar": content[:length] for length in range(0, end + 1024, 256)}
     damaged["header.tar"] = content[:1024] + b"x" + content[1025:]
     damaged["hole.tar"] = content[:1024] + bytes(1024) + content[2048:]
-    damaged["reserved.tar"] = content[:1800] + bytes(2**22)
+    damaged["reserved.tar"] = content[:1800] + bytes(5 * 10240 - 1800)
     damaged["joined.tar"] = content + content
     Path("in").mkdir()
     for name, bytes_left in damaged.items():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
+from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from gpuseg import io, segment
 from gpuseg.jobs import RunStopped, SegmentJob
-from gpuseg.jobs.segment import _lanes, _pipeline, _process, _sizing, _transfer
+from gpuseg.jobs.segment import _lanes, _pipeline, _process, _segmenter, _sizing, _transfer, _worker
 from gpuseg.jobs.segment._sizing import sizing_for
 from tests.jobs.folders import (
     ENVIRONMENT,
@@ -118,6 +119,31 @@ def test_a_shard_survives_its_workers(monkeypatch):
     assert sum(calls) > 40 and all(map(is_right_copy, shards)) and len(files("out")) == 3
 
 
+def test_an_image_with_no_room_in_the_buffer_fails_alone(monkeypatch):
+    def fill(batch, images, memory, real=_worker.fill):
+        if batch.nbytes > 10**6:
+            raise MemoryError
+        real(batch, images, memory)
+
+    names = save_many(6)
+    save("in/1/huge.png", (500, 500))
+    monkeypatch.setattr(_worker, "fill", fill)
+    assert run(["in"]) == ["cannot segment in/1/huge.png: cpu is out of memory"] and have_right_labels(names)
+
+
+def test_workers_import_nothing_from_the_current_folder():
+    names = save_many(2)
+    Path("random.py").write_text("open('imported', 'w')")
+    command = [sys.executable, "-P", "-m", "gpuseg", "segment", "in", "-o", "out", "--workers=1"]
+    assert subprocess.run(command, env=ENVIRONMENT, capture_output=True).stderr == b""
+    assert have_right_labels(names) and not Path("imported").exists()
+
+
+def test_a_limit_on_file_sizes_keeps_batches_out_of_shared_memory(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("resource"), "getrlimit", lambda kind: (2**20, 2**20))
+    assert not sizing_for(False, 10**6, 8, None).processes
+
+
 def test_workers_that_cannot_start_stop_the_run(monkeypatch):
     in_workers(monkeypatch, "import os, sys\nif 'LokyProcess' in str(sys.orig_argv): os._exit(1)")
     monkeypatch.setattr(_process, "MOST_STARTS", 2)
@@ -187,7 +213,7 @@ def test_the_drivers_tensor_calls_do_not_grow_with_a_batchs_images(monkeypatch):
     def stripes(images, mask=None):
         return getattr(images, "images", images)[:, 0] // 128
 
-    stripes.__module__ = "gpuseg.segment"  # as a GPU gets mixed sizes
+    monkeypatch.setattr(_segmenter, "_is_ours", lambda method: True)  # as a GPU gets mixed sizes
     monkeypatch.setattr(_pipeline.Pipeline, "_task_size", lambda self: 100)
     monkeypatch.setattr(_pipeline, "sizing_for", lambda _, *rest: sizing_for(False, *rest))
     counts = []
@@ -207,7 +233,7 @@ def test_a_batch_goes_up_once_and_comes_down_once(has_room, monkeypatch):
     def stream(name):
         event = SimpleNamespace(synchronize=lambda: log.append(f"wait for {name}"))
         wait_stream = lambda other: log.append(f"{name} follows {other.name}")  # noqa: E731
-        return SimpleNamespace(name=name, device="cpu", record_event=lambda: event, wait_stream=wait_stream)
+        return SimpleNamespace(name=name, device="cpu", record_event=lambda _: event, wait_stream=wait_stream)
 
     @contextmanager
     def on(stream):
@@ -221,6 +247,8 @@ def test_a_batch_goes_up_once_and_comes_down_once(has_room, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream("compute"))
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream(next(names)))
     monkeypatch.setattr(torch.cuda, "stream", on)
+    monkeypatch.setattr(torch.cuda, "Event", dict)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: None)
     monkeypatch.setattr(torch.cuda, "device", lambda device: nullcontext())
     monkeypatch.setattr(_transfer, "_pinned", lambda size: torch.empty(size, dtype=torch.uint8))
     monkeypatch.setattr(_pipeline, "transfer_for", _transfer.CudaTransfer)
@@ -229,11 +257,17 @@ def test_a_batch_goes_up_once_and_comes_down_once(has_room, monkeypatch):
         monkeypatch.setattr(_transfer.CudaTransfer, "_empty", no_room)
     saved = save_mixture()
     assert run(["in"], overlay=True, device="cpu") == [] and have_right_labels(saved)
-    whole = ["up", "wait for up", "compute", "down", "down follows compute", "wait for down"]
-    assert log == (whole if has_room else ["up", "compute"])
+    whole = ["up", "wait for up", "compute", "down follows compute", "down", "wait for down"]
+    assert log == (whole if has_room else ["up", "compute", "down follows compute"])
 
 
-@pytest.mark.parametrize("function", [segment.slic, lambda images, mask=None: segment.slic(images, mask=mask)])
+@wraps(segment.slic)
+def own_slic(images, mask=None):
+    assert isinstance(images, list | torch.Tensor)
+    return segment.slic(images, mask=mask)
+
+
+@pytest.mark.parametrize("function", [segment.slic, own_slic])
 def test_mixed_sizes_and_transparency_share_a_call(function):
     names = save_many(6)
     pixels = np.dstack([np.asarray(Image.open("in/0/000.png")), np.tri(20, dtype=np.uint8)])

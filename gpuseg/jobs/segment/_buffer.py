@@ -1,12 +1,16 @@
 """Memory that a process shares with its workers."""
 
+import errno
 import mmap
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+
+LARGEST_BUFFER = 2**35
 
 
 class Buffer:
@@ -51,7 +55,10 @@ class SharedBuffer(Buffer):
             os.truncate(self._path, length := 2 * size)  # pages cost nothing until they are touched
         if length != len(self._bytes) and length:
             with Path(self._path).open("r+b") as file:
-                self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+                try:
+                    self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+                except OSError as error:
+                    raise (MemoryError() if error.errno == errno.ENOMEM else error) from None
         return self._bytes[:size]
 
     def release(self) -> None:
@@ -64,3 +71,13 @@ class SharedBuffer(Buffer):
         os.close(self._descriptor)
         if not hasattr(os, "memfd_create"):
             Path(self._path).unlink()
+
+
+def can_share() -> bool:
+    """A shared buffer is a file to the system, so `ulimit -f` would hold for it."""
+    if sys.platform == "win32":
+        return True
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return limit == resource.RLIM_INFINITY or limit >= LARGEST_BUFFER

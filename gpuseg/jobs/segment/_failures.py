@@ -32,7 +32,7 @@ class FailureList:
 
     def close_shard(self, shard: Path) -> None:
         """Doubt what is listed for a shard. Its outcomes follow, and may no longer have those members."""
-        self._doubted |= {*self._listed_members.pop(str(shard.resolve()), []), _key(shard)}
+        self._doubted |= {*self._listed_members.pop(_key(shard), []), _key(shard)}
 
     def finish(self) -> None:
         """Save the list after the last outcome."""
@@ -83,6 +83,8 @@ def read_failures(folder: Path) -> dict[str, str]:
 
 
 def _key(image: Path) -> str:
+    if shard := _shard_of(str(image)):  # a member's name is no path to resolve
+        return _key(Path(shard)) + str(image).removeprefix(shard)
     return str(image.parent.resolve() / image.name)
 
 

@@ -48,7 +48,8 @@ class Driver:
 
         def compute() -> None:
             with self._transfer.computing():
-                answer.set_result(self._segmenter(batch, *memory))
+                causes = self._segmenter(batch, *memory)
+            answer.set_result(causes)
 
         with self._transfer.staged(*batch.split(buffer.view(batch.nbytes))) as memory:
             self._requests.put(compute)
@@ -72,7 +73,7 @@ class Lane:
         try:
             while len(done) < len(items):
                 done += self._carry_batch(items[len(done) :])
-        except Died:
+        except (Died, MemoryError):
             self._sweep(items[len(done) :])
             done += map(self._carry_alone, items[len(done) :])
         return done
@@ -100,16 +101,19 @@ class Lane:
         return done
 
     def _carry_alone(self, item: Item) -> Done:
+        path = Path(item.path)
         for _ in range(ATTEMPTS):
             try:
                 ((outcome, members),) = self._carry_batch([item])
             except Died:
                 self._sweep([item])
                 continue
+            except MemoryError:
+                self._buffer.release()
+                return Done(Outcome(path, f"cannot segment {path}: cpu is out of memory"))
             if outcome and isinstance(item, Source) and not item.begun:  # the dead worker may have written it
                 outcome = outcome._replace(skipped=False)
             return Done(outcome, members)
-        path = Path(item.path)
         return Done(Outcome(path, f"cannot segment {path}: it kills its worker, which may lack the memory"))
 
     def _sweep(self, items: Sequence[Item]) -> None:

@@ -6,14 +6,17 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
 
 import loky
+from loky.backend import resource_tracker as resource_tracker_of_loky
 
 from gpuseg.jobs._outcome import RunStopped
 from gpuseg.jobs.segment._buffer import SharedBuffer
@@ -22,7 +25,9 @@ Resident = TypeVar("Resident")
 Result = TypeVar("Result")
 
 MOST_STARTS = 20  # in a row, of workers that are killed before they are ready
+KEPT_MAIL_BYTES = 2**26
 ENVIRONMENT = {
+    "PYTHONSAFEPATH": "1",  # a random.py in the current folder is not the module
     "OMP_NUM_THREADS": "1",  # there is a worker for each core
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -79,6 +84,10 @@ class Remote(Local[Resident]):
         self._mailbox.close()
 
     def _start(self, unless: Future | None) -> None:
+        if sys.platform != "win32":  # a worker inherits this thread's mask, and so ignores Ctrl-C while it imports
+            resource_tracker.ensure_running()  # whose first start would lift the mask
+            resource_tracker_of_loky.ensure_running()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         for _ in range(MOST_STARTS):
             far_end, self._lifeline = multiprocessing.Pipe(duplex=False)
             with far_end, suppress(Died):
@@ -94,7 +103,10 @@ class Remote(Local[Resident]):
             if unless is not None and answer not in wait([answer, unless], return_when=FIRST_COMPLETED).done:
                 self._stop()
                 raise CancelledError
-            return pickle.loads(self._mailbox.view(answer.result()).data)
+            result = pickle.loads(self._mailbox.view(answer.result()).data)
+            if answer.result() > KEPT_MAIL_BYTES:
+                self._mailbox.release()
+            return result
         except loky.BrokenProcessPool:
             self._stop()
             raise Died from None

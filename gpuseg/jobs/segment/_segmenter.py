@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuseg import viz
+from gpuseg import segment, viz
 from gpuseg._core.chunks import Padded
 from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import is_out_of_memory
 from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
+from gpuseg.jobs._methods import hierarchy
 from gpuseg.jobs.segment._batch import Batch, Size, Span, Stack, corner, weight
 
 Bytes = Tensor | np.ndarray
@@ -28,7 +29,7 @@ class Segmenter:
     def __init__(self, method: Callable[..., Any], parameters: Mapping[str, object], device: torch.device) -> None:
         self.device, self._method, self._parameters = device, method, dict(parameters)
         # A function of the caller's own may keep state, so it runs in the calling thread, one call at a time.
-        self._is_ours = getattr(method, "__module__", "").startswith("gpuseg.")
+        self._is_ours = _is_ours(method)
         self.runs_on_cores = self._is_ours and device.type == "cpu"
         self._options = current_options()._asdict()
         self._max_pixels = math.inf
@@ -106,6 +107,11 @@ class Segmenter:
     def _call(self, images: Tensor | list[Tensor], mask: Tensor | list[Tensor] | None) -> Tensor | list[Tensor]:
         takes_mask = mask is not None and (self._is_ours or isinstance(mask, list) or not mask.all())
         return self._method(images, **self._parameters, **({"mask": mask} if takes_mask else {}))
+
+
+def _is_ours(method: Callable[..., Any]) -> bool:
+    """By identity, since a wrapper may have copied the names."""
+    return any(method is one for one in (hierarchy, *(getattr(segment, name) for name in segment.__all__)))
 
 
 def _device_of(memory: Bytes) -> torch.device | str:

@@ -3,7 +3,7 @@
 A sample is a run of members KEY.FIELD, where the key ends at the first dot of the file's name.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import groupby
 from pathlib import Path
@@ -79,34 +79,38 @@ def load_member(member: Member, plan: Plan) -> tuple[Loaded, Ticket]:
     decoded, labels = decode(member.path, content, orient=plan.orient, volume=plan.volumes), None
     if member.labels:
         labels = stored_labels(member.archive, read_entry(member.archive, member.labels), decoded.pixels.shape[1:])
+        if labels is None:
+            raise ValueError(f"the labels of {member.path} in {member.archive} are damaged; delete that copy")
     return Loaded(decoded.pixels, decoded.mask, labels), Ticket(decoded.notes, finish)
 
 
 def _contents(source: Source, archive: ImageFile, header: bytes, entries: list[Entry], overlay: bool) -> Contents:
-    members, finished = [], []
+    members, finished, keys = [], [], set()
     visible = (entry for entry in entries if not _file_name(entry).startswith("."))
     for key, group in groupby(visible, _key):
-        sample = {entry.name: entry for entry in group}
-        for entry, stem in _images(key, list(sample.values())):
-            path, labels, has_overlay = (
-                f"{source.path}/{entry.name}",
-                sample.get(stem + SEGMENTS),
-                stem + OVERLAY in sample,
-            )
+        sample = list(group)
+        images = _images(sample)
+        main = None if key in keys else _main(images)  # an unsorted archive may scatter a sample
+        for entry in images:
+            path, stem = f"{source.path}/{entry.name}", key if entry is main else entry.name
+            results = {one.name: one for one in sample[sample.index(entry) + 1 :][:2]}
+            labels, has_overlay = results.get(stem + SEGMENTS), stem + OVERLAY in results
             if labels and (has_overlay or not overlay):
                 finished.append(path)
             else:
                 members.append(Member(path, archive.path, entry, stem, labels, has_overlay))
+            keys.add(key)
     return Contents(archive, header, members, finished)
 
 
-def _images(key: str, sample: list[Entry]) -> Iterator[tuple[Entry, str]]:
-    """Yield a sample's images, each with the stem of its results: the key for the main one, or else its own name."""
+def _images(sample: list[Entry]) -> list[Entry]:
     images = [entry for entry in sample if suffix_of(entry.name) in IMAGE_SUFFIXES and not entry.name.endswith(OVERLAY)]
-    images = images or [entry for entry in sample if suffix_of(entry.name) == ".npy"]  # beside a picture, an embedding
-    plain = (entry for entry in images if _file_name(entry).count(".") == 1)  # 7.jpg, and not 7.depth.png
-    main = images[0] if len(images) == 1 else next(plain, None)
-    return ((entry, key if entry is main else entry.name) for entry in images)
+    return images or [entry for entry in sample if suffix_of(entry.name) == ".npy"]  # beside a picture, an embedding
+
+
+def _main(images: list[Entry]) -> Entry | None:
+    """Return the image whose results are named by the key: the only one, or else 7.jpg rather than 7.depth.png."""
+    return next((entry for entry in images if len(images) == 1 or _file_name(entry).count(".") == 1), None)
 
 
 def _file_name(entry: Entry) -> str:

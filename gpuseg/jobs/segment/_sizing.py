@@ -6,6 +6,7 @@ import torch
 
 from gpuseg._core.sizes import host_bytes
 from gpuseg.jobs.segment._batch import Limits
+from gpuseg.jobs.segment._buffer import can_share
 
 # A GPU needs large calls, as each costs about a thousand launches. A core needs stacks that stay in its cache.
 DEVICE_LIMITS = Limits(batch=2**25, stack=2**26, unpadded=2**22)
@@ -31,7 +32,7 @@ def sizing_for(runs_on_cores: bool, images: int, cores: int, workers: int | None
         # One reader more than there are cores, since one waits while its batch is on the device.
         wanted = cores if in_parallel else min(cores + 1, MOST_READERS)
         affordable = max(host_bytes() // 2 // WORKER_BYTES, 1)
-        workers = min(wanted, affordable) if cores > 1 and images >= IMAGES_FOR_READERS else 0
+        workers = min(wanted, affordable) if cores > 1 and images >= IMAGES_FOR_READERS and can_share() else 0
     in_parallel = in_parallel and workers > 0
     limits = DEVICE_LIMITS
     if runs_on_cores:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpuseg._core.memory import is_out_of_memory
 from gpuseg.jobs.segment._segmenter import Bytes
 
 BATCHES_ON_DEVICE = 3  # one arriving, one being segmented and one leaving
@@ -31,15 +32,18 @@ class CudaTransfer(Transfer):
         self._up, self._down = torch.cuda.Stream(self._device), torch.cuda.Stream(self._device)
         self._room = threading.Semaphore(BATCHES_ON_DEVICE)
 
-    def computing(self) -> AbstractContextManager[object]:
-        return _on_stream(self._compute)
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with _on_stream(self._compute):
+            yield
+        self._down.wait_stream(self._compute)  # now, before the next batch's work is queued
 
     @contextmanager
     def staged(self, inputs: np.ndarray, outputs: np.ndarray) -> Iterator[tuple[Bytes, Bytes]]:
         with self._room:
             on_device = self._upload(inputs, len(outputs))
             yield on_device or (inputs, outputs)  # without room, the segmenter moves a few rows at a time
-            if on_device:  # the wait in here is also what lets both tensors be freed without `record_stream`
+            if on_device:
                 self._download(on_device[1], outputs)
 
     def _upload(self, inputs: np.ndarray, output_bytes: int) -> tuple[Tensor, Tensor] | None:
@@ -51,14 +55,15 @@ class CudaTransfer(Transfer):
             pinned = _pinned(len(inputs))
             pinned.numpy()[:] = inputs
             there.copy_(pinned, non_blocking=True)
-            self._up.record_event().synchronize()
+            _wait_for(self._up)
+        for tensor in (there, room):
+            tensor.record_stream(self._compute)
         return there, room
 
     def _download(self, there: Tensor, outputs: np.ndarray) -> None:
         with _on_stream(self._down):
-            self._down.wait_stream(self._compute)
             pinned = _pinned(len(outputs)).copy_(there, non_blocking=True)
-            self._down.record_event().synchronize()
+            _wait_for(self._down)
         outputs[:] = pinned.numpy()
 
     def _empty(self, size: int) -> Tensor:
@@ -66,7 +71,16 @@ class CudaTransfer(Transfer):
 
 
 def _pinned(size: int) -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+    try:
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    return torch.empty(size, dtype=torch.uint8, device="cpu")  # some systems pin little, and this is only slower
+
+
+def _wait_for(stream: torch.cuda.Stream) -> None:
+    stream.record_event(torch.cuda.Event(blocking=True)).synchronize()  # sleeps, where the default would spin
 
 
 @contextmanager
