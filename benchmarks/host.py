@@ -63,6 +63,8 @@ def run(bench):
     def measure(work):
         """Return images a second, and this process's milliseconds of CPU for each."""
         output.mkdir()
+        for path in [*folder.iterdir(), *shards.iterdir()]:  # into the system's cache, so that the disk plays no part
+            path.read_bytes()
         os.sync()  # so that no run pays for writing out the one before
         start, cpu = time.perf_counter(), time.process_time()
         work()

@@ -13,6 +13,7 @@ from gpuseg.io._tar import comment_of
 from gpuseg.jobs._layout import FOREGROUND_MARK, PNG, is_result_name, is_shard
 
 MARK = "gpuseg segment "  # the image's path follows as a JSON string, and then the fingerprint as a JSON object
+LARGEST_READ = 2**24
 CLOCK_TICK = 2  # seconds: on the coarsest file systems, two changes this close may get the same time
 
 
@@ -37,6 +38,15 @@ class ImageFile:
     def sha256(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def read(self) -> bytes | None:
+        """Return the content for a decoder, and hash it, unless it is too large to hold twice."""
+        if self.size > LARGEST_READ:
+            return None
+        with self.path.open("rb", buffering=0) as file:
+            content = file.read()
+        self.sha256 = hashlib.sha256(content).hexdigest()
+        return content
 
     def check_unchanged(self) -> None:
         if _stamp(self.path.stat()) != _stamp(self._status):

@@ -28,9 +28,9 @@ from tests.jobs.folders import (
 
 
 def test_reading_and_writing_overlap_with_computing_and_stay_bounded(monkeypatch):
-    def read(path, real=_results.decode, **options):
+    def read(path, content, real=_results.decode, **options):
         reads.append(path)
-        return real(path, **options)
+        return real(path, content, **options)
 
     def write(*arguments, real=_results.write_file, **options):
         assert second_batch.wait(60)

@@ -1,7 +1,7 @@
 """A batch as it lies in one buffer: stacks of images, and behind them the room for their results."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +36,15 @@ class Stack(NamedTuple):
 
     items: list[int]  # their places in the batch
     sizes: list[Size]
-    images: Span  # (B, C, *size), among the inputs
+    images: Span  # (B, *size, C) as decoders give them, among the inputs
     mask: Span | None  # (B, *size), False in the padding
     stored: Span | None  # (B, *size) labels
     labels: Span  # (B, *size) int32, among the outputs
     overlays: Span | None  # (B, 3, *size) uint8
+
+    @property
+    def row_weight(self) -> int:
+        return weight((self.images.shape[-1], *self.images.shape[1:-1]))
 
 
 class Batch(NamedTuple):
@@ -84,7 +88,7 @@ def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool) -> Batch:
         stack = Stack(
             items,
             sizes,
-            inputs.take(first.pixels.dtype.name, count, len(first.pixels), *size),
+            inputs.take(first.pixels.dtype.name, count, *size, len(first.pixels)),
             inputs.take("bool", count, *size) if is_masked else None,
             None if first.labels is None else inputs.take("int32", count, *size),
             outputs.take("int32", count, *size),
@@ -95,17 +99,19 @@ def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool) -> Batch:
 
 
 def fill(batch: Batch, images: dict[int, Loaded], memory: np.ndarray) -> None:
-    def place(span: Span | None, items: Sequence[int], field: str, padding: int) -> None:
-        for row, item in zip(span.of(memory), items, strict=True) if span else ():
-            size, values = images[item].pixels.shape[1:], getattr(images[item], field)
+    def place(rows: np.ndarray, stack: Stack, field: str, padding: int) -> None:
+        for row, item, size in zip(rows, stack.items, stack.sizes, strict=True):
             if row.shape[-len(size) :] != size:
                 row.fill(padding)
+            values = getattr(images[item], field)
             row[corner(size)] = True if values is None else values
 
     for stack in batch.stacks:
-        place(stack.images, stack.items, "pixels", 0)
-        place(stack.mask, stack.items, "mask", False)
-        place(stack.stored, stack.items, "labels", -1)
+        place(np.moveaxis(stack.images.of(memory), -1, 1), stack, "pixels", 0)
+        if stack.mask:
+            place(stack.mask.of(memory), stack, "mask", False)
+        if stack.stored:
+            place(stack.stored.of(memory), stack, "labels", -1)
 
 
 def _stacks(images: dict[int, Loaded], limits: Limits) -> Iterator[list[int]]:

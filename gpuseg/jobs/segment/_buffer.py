@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 LARGEST_BUFFER = 2**35
+# Mapping all pages in one call costs far less than a fault for each.
+AT_ONCE = {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE} if sys.platform == "linux" else {}
 
 
 class Buffer:
@@ -52,11 +54,11 @@ class SharedBuffer(Buffer):
 
     def view(self, size: int) -> np.ndarray:
         if size > (length := Path(self._path).stat().st_size):
-            os.truncate(self._path, length := 2 * size)  # pages cost nothing until they are touched
+            os.truncate(self._path, length := size + size // 4)  # with room for a somewhat larger batch
         if length != len(self._bytes) and length:
             with Path(self._path).open("r+b") as file:
                 try:
-                    self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+                    self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, **AT_ONCE), np.uint8)
                 except OSError as error:
                     raise (MemoryError() if error.errno == errno.ENOMEM else error) from None
         return self._bytes[:size]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from gpuseg._core.sizes import host_bytes
 from gpuseg.jobs._outcome import Outcome
 from gpuseg.jobs._sources import Source
-from gpuseg.jobs.segment._batch import Batch, weight
+from gpuseg.jobs.segment._batch import Batch
 from gpuseg.jobs.segment._buffer import Buffer, SharedBuffer
 from gpuseg.jobs.segment._output import sweep_beside
 from gpuseg.jobs.segment._plan import Plan
@@ -91,7 +91,7 @@ class Lane:
 
     def _carry_batch(self, items: Sequence[Item]) -> list[Done]:
         batch, causes = self._worker.call(Worker.read, items, unless=self._driver.stopped), {}
-        if batch.stacks and max(weight(stack.images.shape[1:]) for stack in batch.stacks) <= self._own_pixels:
+        if batch.stacks and max(stack.row_weight for stack in batch.stacks) <= self._own_pixels:
             causes = self._worker.call(Worker.segment, unless=self._driver.stopped)
         elif batch.stacks:
             causes = self._driver.segment(batch, self._buffer)

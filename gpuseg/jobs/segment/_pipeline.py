@@ -1,6 +1,7 @@
 """One device's share of a run. It cuts the sources into tasks for the lanes, and reports on them in order."""
 
 import atexit
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -129,7 +130,8 @@ class Pipeline:
             self._splices.append((shard, None, True))
             yield from self._close_shards(wait=False)
         start = 0
-        while members := contents.members[start : start + self._task_size()]:
+        while left := len(contents.members) - start:
+            members = contents.members[start : start + math.ceil(left / math.ceil(left / self._task_size()))]  # evenly
             start += len(members)
             yield Task(members, self._lanes.submit(Lane.carry, members), shard)
 

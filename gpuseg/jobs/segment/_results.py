@@ -38,19 +38,23 @@ class Results:
 
     def load(self, source: Source) -> tuple[Loaded, Ticket] | Outcome | None:
         """Read an image, unless its results are finished."""
-        path = self._plan.base / source.path
-        file = ImageFile(path)
-        png, tiff, overlay = results = [self._output / f"{source.name}{ending}" for ending in (PNG, TIFF, OVERLAY)]
-        stored = next((result for result in (png, tiff) if self._is_finished(result, file)), None)
-        if stored is None and is_own(path):
+        file, stem = ImageFile(Path(self._plan.base, source.path)), f"{self._output}{os.sep}{source.name}"
+        # Strings and one system call each, as most images have no results, and paths cost as much as a small decode.
+        found = {ending: Path(stem + ending) for ending in (PNG, TIFF, OVERLAY) if os.access(stem + ending, os.F_OK)}
+        stored = next(
+            (found[kind] for kind in (PNG, TIFF) if kind in found and self._is_finished(found[kind], file)), None
+        )
+        if stored is None and is_own(file.path):
             return None
-        has_overlay = (stored is None or self._plan.overlay) and self._is_finished(overlay, file)
+        has_overlay = (
+            OVERLAY in found and (not stored or self._plan.overlay) and self._is_finished(found[OVERLAY], file)
+        )
         if stored and (has_overlay or not self._plan.overlay):
             return Outcome(Path(source.path), skipped=True)
 
-        decoded = decode(path, orient=self._plan.orient, volume=self._plan.volumes)
+        decoded = decode(file.path, file.read(), orient=self._plan.orient, volume=self._plan.volumes)
         labels = None if stored is None else stored_labels(stored, None, decoded.pixels.shape[1:])
-        finish = partial(self._write, path, results, self.mark(source, file), labels is not None, has_overlay)
+        finish = partial(self._write, file.path, stem, self.mark(source, file), labels is not None, has_overlay)
         return Loaded(decoded.pixels, decoded.mask, labels), Ticket(decoded.notes, finish)
 
     def mark(self, source: Source, file: ImageFile) -> str:
@@ -83,7 +87,7 @@ class Results:
     def _write(
         self,
         image: Path,
-        results: list[Path],
+        stem: str,
         mark: str,
         has_labels: bool,
         has_overlay: bool,
@@ -91,14 +95,14 @@ class Results:
         overlay: np.ndarray | None,
     ) -> None:
         """Write an image's missing results, and remove those of its earlier ones that these do not replace."""
-        png, tiff, overlay_path = results
-        encode, labels_path, other_path = (as_png, png, tiff) if fits_png(labels) else (as_tiff, tiff, png)
-        new = {} if has_labels else {labels_path: partial(encode, labels)}
-        stale = [other_path] if other_path.is_file() and not self._is_input(other_path) else []
+        encode, kind, other_kind = (as_png, PNG, TIFF) if fits_png(labels) else (as_tiff, TIFF, PNG)
+        new = {} if has_labels else {Path(stem + kind): partial(encode, labels)}
+        others = {ending: Path(stem + ending) for ending in (other_kind, OVERLAY) if os.access(stem + ending, os.F_OK)}
+        stale = [path] if (path := others.get(other_kind)) and path.is_file() and not self._is_input(path) else []
         if not has_overlay and overlay is not None:
-            new[overlay_path] = partial(encode_jpeg, overlay)
-        elif not has_overlay and is_result(overlay_path) and software_of(overlay_path) != mark:
-            stale.append(overlay_path)
+            new[Path(stem + OVERLAY)] = partial(encode_jpeg, overlay)
+        elif not has_overlay and (path := others.get(OVERLAY)) and is_result(path) and software_of(path) != mark:
+            stale.append(path)
         for path in [*new, *stale]:
             self.check_replaceable(path, image)
 

@@ -17,7 +17,7 @@ from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
 from gpuseg.jobs._methods import hierarchy
-from gpuseg.jobs.segment._batch import Batch, Size, Span, Stack, corner, weight
+from gpuseg.jobs.segment._batch import Batch, Size, Span, Stack, corner
 
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch
@@ -40,7 +40,7 @@ class Segmenter:
         together = (
             self.runs_on_cores
             and self._options["chunk_bytes"] is None
-            and all(_pixels(stack) <= SIDE_BY_SIDE_PIXELS for stack in batch.stacks)
+            and all(stack.row_weight * len(stack.items) <= SIDE_BY_SIDE_PIXELS for stack in batch.stacks)
         )
         causes: Causes = {}
         with options(**self._options):
@@ -55,7 +55,7 @@ class Segmenter:
         parts, causes = [range(len(stack.items))], {}
         while parts:
             rows = parts.pop()
-            pixels = _pixels(stack) // len(stack.items) * len(rows)
+            pixels = stack.row_weight * len(rows)
             if len(rows) == 1 or pixels <= self._max_pixels:
                 try:
                     self._segment(stack, slice(rows.start, rows.stop), inputs, outputs)
@@ -79,7 +79,8 @@ class Segmenter:
         def read(span: Span) -> Tensor:
             return _view(span, inputs)[part].to(self.device)
 
-        images, mask = read(stack.images), None if stack.mask is None else read(stack.mask)
+        images = _view(stack.images, inputs).movedim(-1, 1)[part].to(self.device)
+        mask = None if stack.mask is None else read(stack.mask)
         labels = self._label(images, mask, sizes) if stack.stored is None else read(stack.stored)
         _store(_view(stack.labels, outputs)[part], labels)
         if stack.overlays is not None:
@@ -129,10 +130,6 @@ def _store(target: Bytes, values: Any) -> None:
         raise ValueError(f"the method gave shape {tuple(values.shape)}, and {tuple(target.shape)} was due")
     # NumPy copies on one thread, where PyTorch would set its team spinning on the workers' cores.
     target[...] = values if isinstance(target, Tensor) else values.cpu().numpy()
-
-
-def _pixels(stack: Stack) -> int:
-    return len(stack.items) * weight(stack.images.shape[1:])
 
 
 def _cause_of(error: Exception) -> str | None:
