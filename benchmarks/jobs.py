@@ -18,7 +18,6 @@ from benchmarks import data
 from benchmarks.datasets import can_run_jobs, copy_photographs, missing_for_jobs, pack_shards
 from gpuseg import segment
 
-MANY = int(os.environ.get("GPUSEG_JOB_IMAGES", 4000))
 LINKS_PER_FILE = 1000  # within every file system's limit
 
 
@@ -118,7 +117,7 @@ def run(bench):
     if not can_run_jobs(bench):
         return
     with tempfile.TemporaryDirectory() as scratch:
-        throughput(bench, Path(scratch), *((1, 2) if bench.quick else (600, MANY)))
+        throughput(bench, Path(scratch), *((1, 2) if bench.quick else (600, 2000)))
         if bench.device.type == "cpu":  # a listing has no use for time on a GPU
             listing(bench, Path(scratch, "flat"), *((2, 2) if bench.quick else (10**6, 100)))
 

@@ -5,7 +5,7 @@ To add one, give it a row in METHODS, and give each parameter that is new a `met
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -54,6 +54,26 @@ METHODS: dict[str, dict[str, object]] = {
 }
 
 
+ValueRangeOption = Annotated[
+    str | None, typer.Option(metavar="LO,HI", help="The values of black and white; by default they are found.")
+]
+
+
+def numbers_of(option: str, text: str, example: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{option} must be numbers with commas between, such as {example}, got {text!r}") from None
+
+
+def value_range_of(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    if len(numbers := numbers_of("--value-range", text, "0,4095")) != 2:
+        raise ValueError(f"--value-range must be two numbers, black and white, such as 0,4095, got {text!r}")
+    return numbers[0], numbers[1]
+
+
 def flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
@@ -95,7 +115,4 @@ def spacing_parameter(function: Callable[..., object], spacing: str | None) -> d
         return {}
     if "spacing" not in inspect.signature(function).parameters:
         raise ValueError(f"--method {function.__name__} does not take --spacing")
-    try:
-        return {"spacing": [float(extent) for extent in spacing.split(",")]}
-    except ValueError:
-        raise ValueError(f"--spacing must be numbers with commas between, such as 2.5,1,1, got {spacing!r}") from None
+    return {"spacing": numbers_of("--spacing", spacing, "2.5,1,1")}

@@ -46,6 +46,13 @@ def stretch(samples: np.ndarray, white: int) -> np.ndarray:
     return samples.astype(dtype, copy=False)
 
 
+def unpremultiplied(colors: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Return (..., C) colours that were stored multiplied by their (...) alpha as they were before."""
+    white = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1
+    plain = colors * (np.float32(white) / np.where(alpha > 0, alpha, white))[..., None]
+    return (plain if colors.dtype.kind == "f" else plain.round().clip(max=white)).astype(colors.dtype)
+
+
 def upright(array: np.ndarray, orientation: object) -> np.ndarray:
     """Turn and mirror an (H, W, ...) array as its EXIF orientation says."""
     if orientation in (5, 6, 7, 8):
