@@ -1,13 +1,12 @@
 """What the commands share: options, and errors as one line with an exit status."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from gpuseg.cli.methods import flag
+from gpuseg.cli._wording import in_command_terms
 from gpuseg.cli.report import quiet_codecs, say
 
 NOT_FOUND = 1  # the exit status of a search that ran, and found nothing
@@ -34,7 +33,7 @@ def exiting_with(status: int, inputs: str) -> Iterator[None]:
         raise typer.Exit(status) from None
     except (ValueError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
         message = str(error) or f"out of memory; resize {inputs}"
-        say("error: " + re.sub(r"^\w+(?= must )", lambda name: flag(name[0]), message))  # as the command spells it
+        say(f"error: {in_command_terms(message)}")
         raise typer.Exit(status) from None
 
 
