@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from gpuseg._core import inputs
 from gpuseg._core.chunks import Chunk, Padded, check_size, crop, items_per_chunk, pad_into_chunk, pad_to
 from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import chunk_bytes, chunk_groups, is_limited
+from gpuseg._core.ranges import ValueRange, check_value_range
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg._core.workers import map_in_order
 
@@ -45,7 +47,9 @@ class Batch:
     `Padded` images stand for the tensor that they hold, except that each chunk knows its items' own sizes.
     """
 
-    def __init__(self, **arguments: Tensors | Padded | None) -> None:
+    def __init__(self, *, value_range: ValueRange = None, **arguments: Tensors | Padded | None) -> None:
+        self.value_range = check_value_range(value_range)
+        self._keeps_zero = False
         if arguments.get("mask") is None:
             arguments.pop("mask", None)
         self._name = "images" if "images" in arguments else "labels"
@@ -109,7 +113,7 @@ class Batch:
         # Chunks that run together add up in memory: not past a stated budget, and not for very large items.
         side_by_side = largest_item <= 4 * chunk_bytes(self.device) and self.device.type == "cpu" and not is_limited()
         groups = self._list_groups(pixel_bytes) if self.is_list else self._ranges(pixel_bytes[0])
-        results = map_in_order(lambda items: stage(self._chunk(items)), groups, side_by_side=side_by_side)
+        results = map_in_order(lambda items: stage(self._ranged(self._chunk(items))), groups, side_by_side=side_by_side)
         return zip(groups, results, strict=True)
 
     def _ranges(self, pixel_bytes: int) -> list[Sequence[int]]:
@@ -126,6 +130,15 @@ class Batch:
             for sizes in kinds.values()
             for items in chunk_groups(self.device, pixel_bytes[min(sizes)], sizes, most=MAX_PIXELS)
         ]
+
+    def keep_zero(self) -> None:
+        """Unless a range is given, leave black at 0, from which a cosine's angles are measured. Scale changes none."""
+        self._keeps_zero = True
+
+    def _ranged(self, chunk: Chunk) -> Chunk:
+        if self.value_range is None and self._keeps_zero:
+            return replace(chunk, value_range=(0, inputs.WHITE.get(chunk.images.dtype, 1)))
+        return replace(chunk, value_range=self.value_range)
 
     def _chunk(self, items: Sequence[int]) -> Chunk:
         if self.is_list:

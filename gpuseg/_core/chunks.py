@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from gpuseg._core.inputs import scaled_pixels
+from gpuseg._core.inputs import Limits, stretched
 from gpuseg._core.memory import check_fits, chunk_length
+from gpuseg._core.ranges import find_limits
 from gpuseg._core.sizes import MAX_PIXELS
 
 
@@ -21,6 +23,7 @@ class Chunk:
     _labels: Tensor | None
     extent: Tensor | None  # (B, len(size)) each item's own size; None when nothing is padded
     items: Sequence[int]  # where these items stand in the whole batch
+    value_range: tuple[float, float] | None = None  # the caller's
 
     @property
     def images(self) -> Tensor:
@@ -38,9 +41,14 @@ class Chunk:
     def size(self) -> tuple[int, ...]:
         return tuple(self.labels.shape[1:] if self._images is None else self._images.shape[2:])
 
+    @cached_property
+    def limits(self) -> Limits:
+        """The images' black and white."""
+        return find_limits(self.images, self.mask, self.value_range)
+
     def pixels(self, white: float = 1.0) -> Tensor:
-        """Return the images as (B, C, *size) float32 with white at `white`, and zero outside the mask."""
-        return scaled_pixels(self.images, self.mask, white)
+        """Return the images as (B, C, *size) float32 from black at 0 to `white`, and zero outside the mask."""
+        return stretched(self.images, self.mask, white, self.limits)
 
     def take(self, per_item: Tensor) -> Tensor:
         """Return this chunk's rows of a tensor that has one for each item of the whole batch."""

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-WHITE = {torch.bool: 1, torch.uint8: 255, torch.uint16: 65535}  # floats have 1 as white
+WHITE = {torch.bool: 1, torch.uint8: 255, torch.uint16: 65535}  # the dtypes' own; all others have 1
 LARGEST_VALUE = 1e15  # squared differences in 8-bit units stay finite in float32
+
+# Black and white: (B, 2) float64 for each image, one pair for all, or None for 0 and the dtype's own white
+Limits = Tensor | tuple[float, float] | None
 
 
 def check_device(name: str, device: torch.device) -> None:
@@ -68,21 +71,22 @@ def paired(name: str, value: object, lead_name: str, lead: Any) -> list[tuple[st
     return [(f"[{item}]", one, lead[item]) for item, one in enumerate(values)]
 
 
-def check_known_range(name: str, values: Tensor) -> None:
-    if values.dtype not in WHITE and not values.is_floating_point():
-        raise TypeError(
-            f"{name} has dtype {values.dtype}, whose range is unknown; pass uint8, uint16, bool, "
-            f"or floats with 1 as white, such as {name}.float() / 255"
-        )
+def check_real(name: str, values: Tensor) -> None:
+    if values.is_complex():
+        raise TypeError(f"{name} must hold real numbers, got {values.dtype}; pass {name}.abs() or {name}.real")
 
 
-def check_finite(name: str, values: Tensor, *, can_mask: bool = True) -> None:
-    """Refuse floats that are not finite, or too large to square. Waits once for the device."""
+def check_finite(name: str, values: Tensor, *, can_mask: bool = True) -> tuple[float, float]:
+    """Refuse floats that are not finite, or too large to square, and return their extremes. Waits once for them."""
     if not values.is_floating_point() or not values.numel():
-        return
+        return 0, 0
     # `aminmax` would copy strided values.
-    low, high = values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())
-    largest = torch.maximum(-low, high).item()
+    low, high = torch.stack(values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())).tolist()
+    check_magnitude(name, max(-low, high), can_mask=can_mask)
+    return low, high
+
+
+def check_magnitude(name: str, largest: float, *, can_mask: bool = True) -> None:
     if not largest <= LARGEST_VALUE:
         found = f"a value of magnitude {largest:.3g}" if largest < torch.inf else "NaN or infinity"
         raise ValueError(
@@ -97,7 +101,7 @@ def batched_images(name: str, value: object) -> tuple[Tensor, bool]:
     shape = tuple(images.shape)
     if not 2 <= len(shape) <= 5:
         raise ValueError(f"{name} must be (H, W), (C, H, W), (B, C, H, W) or (B, C, D, H, W), got {shape}")
-    check_known_range(name, images)
+    check_real(name, images)
     if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
         raise ValueError(
             f"{name} of shape {shape} looks channels-last; put the channels first with "
@@ -129,17 +133,38 @@ def check_mask(name: str, value: object) -> Tensor:
 
 
 def scaled_pixels(images: Tensor, mask: Tensor | None, white: float, name: str = "images") -> Tensor:
-    """Return (B, C, ...) images as contiguous float32 with white at `white`, and zero outside the mask.
+    """Return images `stretched` by their dtype alone, as measurements need. Floats that are not finite are refused."""
+    if not images.is_floating_point():
+        return stretched(images, mask, white, None)
+    pixels = _masked_copy(images, mask, _working_dtype(images, white))
+    check_finite(name, pixels)
+    return (pixels if white == 1 else pixels.mul_(white)).float()
 
-    Each value is rounded once, alike on every device. Floats that are not finite are refused.
+
+def stretched(images: Tensor, mask: Tensor | None, white: float, limits: Limits) -> Tensor:
+    """Return (B, C, ...) images as contiguous float32 with their limits at 0 and `white`, and zero outside the mask.
+
+    Each value is rounded to float32 once, alike on every device.
     """
-    factor = white / WHITE.get(images.dtype, 1)
+    if limits is None:
+        factor = white / WHITE.get(images.dtype, 1)
+        pixels = _masked_copy(images, mask, _working_dtype(images, factor))
+        return (pixels if factor == 1 else pixels.mul_(factor)).float()
+    pixels = _masked_copy(images, None, torch.float64)
+    if isinstance(limits, Tensor):
+        low, high = limits.view(len(limits), 2, *[1] * (images.ndim - 2)).split(1, dim=1)
+        pixels.sub_(low).mul_(torch.full_like(low, white).div_(high - low))
+    else:
+        pixels.sub_(limits[0]).mul_(white / (limits[1] - limits[0]))
+    pixels = pixels.clamp_(-LARGEST_VALUE * white, LARGEST_VALUE * white).float()
+    return pixels if mask is None else pixels.masked_fill_(~mask[:, None], 0)
+
+
+def _working_dtype(images: Tensor, factor: float) -> torch.dtype:
     # CUDA divides by a scalar through its reciprocal, so a fractional factor is applied in float64.
-    exact_in_float32 = factor.is_integer() and images.dtype != torch.float64
-    dtype = torch.float32 if exact_in_float32 else torch.float64
+    return torch.float32 if float(factor).is_integer() and images.dtype != torch.float64 else torch.float64
+
+
+def _masked_copy(images: Tensor, mask: Tensor | None, dtype: torch.dtype) -> Tensor:
     pixels = images.detach().to(dtype, memory_format=torch.contiguous_format, copy=True)
-    if mask is not None:
-        pixels.masked_fill_(~mask[:, None], 0)
-    if images.is_floating_point():
-        check_finite(name, pixels)
-    return (pixels if factor == 1 else pixels.mul_(factor)).float()
+    return pixels if mask is None else pixels.masked_fill_(~mask[:, None], 0)

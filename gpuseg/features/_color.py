@@ -38,7 +38,7 @@ def to_gray(pixels: Tensor) -> Tensor:
 def lab(chunk: Chunk) -> Tensor:
     """Return CIE L*a*b* / 100 of sRGB, for D65. Black is (0, 0, 0), white (1, 0, 0), and greys have a = b = 0."""
     _check_color("lab", chunk)
-    if chunk.images.dtype != torch.uint8:
+    if chunk.images.dtype != torch.uint8 or chunk.limits is not None:
         return srgb_to_lab(chunk.pixels())
     return srgb_to_lab(chunk.images if chunk.mask is None else chunk.images * chunk.mask[:, None])
 

@@ -11,7 +11,7 @@ from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk, crop, pad_together
 from gpuseg._core.inputs import (
     batched_images,
-    check_known_range,
+    check_real,
     check_same_device,
     check_tensor,
     paired,
@@ -98,5 +98,5 @@ def _check_map(name: str, value: object, images: Tensor) -> Tensor:
     if values.ndim != batched.ndim or len(values) != len(batched) or 0 in values.shape[1:]:
         lead, axes = "" if single else f"{len(batched)}, ", ", ".join("dhw"[-len(size) :])
         raise ValueError(f"{name} must be ({lead}channels, {axes}) for images of {tuple(images.shape)}, got {shape}")
-    check_known_range(name, values)
+    check_real(name, values)
     return values

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
-from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import batched_images, check_aligned, check_tensor, paired
+from gpuseg._core.chunks import Chunk, crop, pad_together
+from gpuseg._core.inputs import Limits, batched_images, check_aligned, check_tensor, paired, scaled_pixels, stretched
 from gpuseg._core.parameters import check_number
+from gpuseg._core.ranges import ValueRange, find_limits
 from gpuseg.features import _color
 from gpuseg.features._lucas_kanade import BYTES_PER_PIXEL, lucas_kanade
-from gpuseg.features._maps import FeatureMap, extents
+from gpuseg.features._maps import FeatureMap, Maps, extents
 from gpuseg.ops.constants import table
 
 NOISE = 0.01
@@ -22,7 +23,12 @@ MOTION_UNITS = 100  # in an image's longest side
 
 @public
 def optical_flow(
-    images: Tensors, next_images: Tensors, *, mask: Tensors | None = None, noise: float = NOISE
+    images: Tensors,
+    next_images: Tensors,
+    *,
+    mask: Tensors | None = None,
+    noise: float = NOISE,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Estimate where each pixel goes in the next frame: images[y, x] ≈ next_images[y + dy, x + dx].
 
@@ -34,6 +40,7 @@ def optical_flow(
         next_images: the frame after each, in the same shape.
         mask: bool, without the channel axis, for both frames. Pixels outside it influence nothing, and come out as 0.
         noise: differences in grey below about this, with 1 as white, are weak evidence of motion.
+        value_range: (black, white) for all frames. None settles it for each pair, from its first frame.
 
     Returns:
         float32 ([B,] 2, H, W), or a list: dx and dy in pixels. It carries no gradient.
@@ -42,7 +49,7 @@ def optical_flow(
     >>> optical_flow(image, image.roll((-2, 3), dims=(0, 1)))[:, 24, 32].round()
     tensor([ 3., -2.])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     noise = check_number("noise", noise, minimum=1e-9, maximum=1e15)
     frames = _check_next_images(next_images, images, batch.spatial_dims)
     return batch.map(partial(_estimate, frames=frames, noise=noise), bytes_per_pixel=BYTES_PER_PIXEL, bytes_per_value=8)
@@ -77,11 +84,32 @@ def _rescaled(flow: Tensor, grids: Tensor, chunk: Chunk, spacing: Sequence[float
     return flow * factors[(..., *[None] * len(spacing))]
 
 
-def _estimate(chunk: Chunk, frames: FeatureMap, noise: float) -> Tensor:
-    return lucas_kanade(_color.gray(chunk), _color.to_gray(frames(chunk)), chunk.mask, noise)
+def _estimate(chunk: Chunk, frames: Maps, noise: float) -> Tensor:
+    return lucas_kanade(_color.gray(chunk), _color.to_gray(_next_pixels(chunk, frames)), chunk.mask, noise)
 
 
-def _check_next_images(value: object, images: Tensors, dims: int) -> FeatureMap:
+def _next_pixels(chunk: Chunk, frames: Maps) -> Tensor:
+    """Return the frames after a chunk's in the same range; one of another dtype has other units, and so its own."""
+
+    def pixels(name: str, values: Tensor, mask: Tensor | None, shared: Limits) -> Tensor:
+        if values.dtype != chunk.images.dtype:
+            return stretched(values, mask, 1, find_limits(values, mask, chunk.value_range, name))
+        if shared is None:
+            return scaled_pixels(values, mask, 1, name)
+        return stretched(values, mask, 1, find_limits(values, mask, shared, name))
+
+    if isinstance(frames, Tensor):
+        return pixels("next_images", chunk.take(frames), chunk.mask, chunk.limits)
+    singles = []
+    for row, item in enumerate(chunk.items):  # each has its own size and dtype
+        own = slice(row, row + 1)
+        mask = None if chunk.mask is None else crop(chunk.mask[own], frames[item].shape[2:])
+        shared = chunk.limits[own] if isinstance(chunk.limits, Tensor) else chunk.limits
+        singles.append(pixels(f"next_images[{item}]", frames[item], mask, shared))
+    return pad_together(singles, chunk.size, 0)
+
+
+def _check_next_images(value: object, images: Tensors, dims: int) -> Maps:
     if dims != 2:
         raise ValueError(
             "images must be 2-D to estimate their flow, got volumes (B, C, D, H, W); "
@@ -92,7 +120,7 @@ def _check_next_images(value: object, images: Tensors, dims: int) -> FeatureMap:
         name = "next_images" + suffix
         check_aligned(name, check_tensor(name, one), image.shape, "images" + suffix, image)
         frames.append(batched_images(name, one)[0])
-    return FeatureMap.of("next_images", frames[0] if isinstance(images, Tensor) else frames, images)
+    return frames[0] if isinstance(images, Tensor) else frames
 
 
 def _check_flow(value: object, images: Tensors, dims: int) -> FeatureMap:

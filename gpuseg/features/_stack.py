@@ -13,6 +13,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import check_tensor
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import each, image_axes
 from gpuseg.features import _color, _filters, _lucas_kanade
 from gpuseg.features._maps import FeatureMap, extents
@@ -57,6 +58,7 @@ def stack(
     spacing: Sequence[float] | None = None,
     next_images: Tensors | None = None,
     flow: Tensors | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Describe each pixel by a vector of weighted features, which any segmenter takes in place of an image.
 
@@ -77,6 +79,7 @@ def stack(
         spacing: a pixel's extent along each axis, ([D,] H, W), for "xy", "gradient" and "motion".
         next_images: the frame after each image, in the same shape, from which `optical_flow` estimates "motion".
         flow: instead, ([B,] 2, h, w) floats at any resolution: dx and dy in pixels of that resolution.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         float32, shaped as `images` with the features as channels. It carries no gradient.
@@ -86,7 +89,7 @@ def stack(
             [0.0000, 0.5000],
             [0.0000, 0.0000]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     chosen = _check_features(features, images, check_spacing(spacing, batch.spatial_dims), next_images, flow)
     factors = _check_weights(weights, len(chosen))
 

@@ -13,11 +13,13 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
+from gpuseg._core.ranges import ValueRange
 from gpuseg.graph._keyed import Grid
 from gpuseg.ops import grid, keys
 from gpuseg.ops.blur import gaussian_blur
 
 Metric = Literal["euclidean", "cosine"]
+DEFAULT_SIGMA = 0.8  # of the finest pixel
 LARGEST_SIGMA = 256  # in pixels
 
 
@@ -39,11 +41,14 @@ class Weighting:
 
     @staticmethod
     def checked(
-        batch: Batch, sigma: float, connectivity: int | None, metric: str, spacing: Sequence[float] | None
+        batch: Batch, sigma: float | None, connectivity: int | None, metric: str, spacing: Sequence[float] | None
     ) -> "Weighting":
         dims = batch.spatial_dims
-        sigma = check_number("sigma", sigma)
-        sigmas = tuple(sigma / step for step in check_spacing(spacing, dims))
+        steps = check_spacing(spacing, dims)
+        if sigma is None:
+            sigmas = tuple(DEFAULT_SIGMA * (min(steps) / step) for step in steps)
+        else:
+            sigmas = tuple(check_number("sigma", sigma) / step for step in steps)
         if max(sigmas) > LARGEST_SIGMA:
             raise ValueError(
                 f"sigma must be at most {LARGEST_SIGMA} pixels, got {max(sigmas):g}"
@@ -51,6 +56,8 @@ class Weighting:
             )
         offsets = OFFSETS[dims][check_connectivity(connectivity, dims, fuller=True)]
         check_choice("metric", metric, get_args(Metric))
+        if metric == "cosine":
+            batch.keep_zero()
         return Weighting(sigmas, offsets, metric == "cosine")
 
     def vectors(self, chunk: Chunk) -> Tensor:
@@ -66,12 +73,13 @@ class Weighting:
 @public
 def from_pixels(
     images: Tensors,
-    sigma: float = 0.8,
+    sigma: float | None = None,
     *,
     connectivity: int | None = None,
     metric: Metric = "euclidean",
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    value_range: ValueRange = None,
 ) -> Graph | list[Graph]:
     """Build the graph that `segment.felzenszwalb` segments; the arguments are the same.
 
@@ -83,7 +91,7 @@ def from_pixels(
     Graph(edge_index=tensor([[0, 1],
             [1, 2]]), weights=tensor([10., 20.]), num_nodes=3)
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
     directions = len(weighting.offsets)
 

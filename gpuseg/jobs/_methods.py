@@ -7,6 +7,7 @@ from torch import Tensor
 from gpuseg import segment
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Padded
+from gpuseg._core.ranges import ValueRange
 from gpuseg.segment._hierarchy import hierarchy_cut
 
 DEFAULT_LEVEL = 0.4
@@ -19,11 +20,12 @@ def hierarchy(
     level: float | None = None,
     n_leaves: int = 600,
     mask: Tensors | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Return one cut of each image's `segment.hierarchy`."""
     if n_segments is None and level is None:
         level = DEFAULT_LEVEL
-    return hierarchy_cut(images, n_segments, level, n_leaves, mask)
+    return hierarchy_cut(images, n_segments, level, n_leaves, mask, value_range)
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:

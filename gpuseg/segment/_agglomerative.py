@@ -13,6 +13,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_choice, check_integer, check_number
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage import BETWEEN_MEANS, graph_merges
@@ -37,6 +38,7 @@ def agglomerative(
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
     tolerance: float = 0.25,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Merge neighbouring regions, from single pixels up, and cut the tree; see `cluster.linkage`.
 
@@ -52,6 +54,7 @@ def agglomerative(
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
         spacing: a pixel's extent along each axis, ([D,] H, W), which makes the blur round in space.
         tolerance: distances within a factor 1 + tolerance may count as tied. At 0, smooth images are slow.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -60,9 +63,9 @@ def agglomerative(
     tensor([[0, 0, 1],
             [0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     connectivity = check_connectivity(connectivity, batch.spatial_dims)
-    weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
+    weighting = Weighting.checked(batch, check_number("sigma", sigma), connectivity, metric, spacing)
     check_choice("linkage", linkage, get_args(Linkage))
     tolerance = check_number("tolerance", tolerance, maximum=1)
     if distance is None:

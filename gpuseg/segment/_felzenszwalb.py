@@ -11,6 +11,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._felzenszwalb import merge
 from gpuseg.graph._inputs import check_k
@@ -22,13 +23,14 @@ from gpuseg.graph._pixels import Metric, Weighting
 def felzenszwalb(
     images: Tensors,
     k: float | Sequence[float] | Tensor = 300,
-    sigma: float = 0.8,
+    sigma: float | None = None,
     min_size: int = 20,
     *,
     connectivity: int | None = None,
     metric: Metric = "euclidean",
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Segment images as Felzenszwalb and Huttenlocher's sequential algorithm does (IJCV 2004).
 
@@ -36,11 +38,13 @@ def felzenszwalb(
         images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
         k: larger gives larger regions; scikit-image's `scale`. A number, or one for each image.
         sigma: of the Gaussian blur that comes first, in pixels or in the units of `spacing`.
+            None is 0.8 of the finest pixel.
         min_size: smaller regions are merged into a neighbour, across their lightest edge.
         connectivity: 4 or 8, for volumes 6 or 26. None is the fuller one.
         metric: an edge weighs 255 times the "euclidean" or "cosine" distance between its pixels.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
         spacing: a pixel's extent along each axis, ([D,] H, W), which makes the blur round in space.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -50,7 +54,7 @@ def felzenszwalb(
     tensor([[0, 0, 1],
             [0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     weighting = Weighting.checked(batch, sigma, connectivity, metric, spacing)
     ks = check_k(k, len(batch), "image", batch.device)
     min_size = check_integer("min_size", min_size, minimum=0)

@@ -10,6 +10,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import masks_of_images
 from gpuseg.ops.elementary import product
@@ -34,6 +35,7 @@ def grabcut(
     iterations: int = 4,
     seed: int = 0,
     mask: Tensors | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Cut an object from its background by GrabCut (Rother, Kolmogorov and Blake, SIGGRAPH 2004).
 
@@ -46,6 +48,7 @@ def grabcut(
         iterations: how many times the colour mixtures are fitted and the cut is made.
         seed: decides the samples that the mixtures are fitted to.
         mask: bool, shaped as the result. Pixels outside it are False and influence nothing.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         bool masks without the channel axis, True on the object.
@@ -59,7 +62,7 @@ def grabcut(
     """
     if boxes is None and scribbles is None:
         raise ValueError("boxes and scribbles are both None; say where the object is with one of them, or both")
-    batch = checked_batch(images, scribbles, mask)
+    batch = checked_batch(images, scribbles, mask, value_range)
     bounds = None if boxes is None else checked_boxes(boxes, batch)
     settings = Settings(
         check_number("smoothness", smoothness, maximum=100),

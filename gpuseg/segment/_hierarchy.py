@@ -10,6 +10,7 @@ from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, Padded, crop
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.ranges import ValueRange
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
 from gpuseg.segment._appearance import appearance
 from gpuseg.segment._feature_maps import Maps, check_features
@@ -22,7 +23,12 @@ BYTES_PER_PIXEL, BYTES_PER_VALUE = 200, 40
 
 @public
 def hierarchy(
-    images: Tensors, *, features: Tensors | None = None, mask: Tensors | None = None, n_leaves: int = 600
+    images: Tensors,
+    *,
+    features: Tensors | None = None,
+    mask: Tensors | None = None,
+    n_leaves: int = 600,
+    value_range: ValueRange = None,
 ) -> Hierarchy | list[Hierarchy]:
     """Merge superpixels into a tree of regions, to be cut at any count or level.
 
@@ -34,6 +40,7 @@ def hierarchy(
         features: ([B,] F, h, w) floats, such as a network's, that span each image at any resolution and scale.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
         n_leaves: the number of superpixels to start from.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         A `Hierarchy`, with `.cut(n_segments=)`, `.cut(level=)`, `.contours()` and `.boxes()`.
@@ -43,7 +50,7 @@ def hierarchy(
     >>> tree.cut(n_segments=3)[0, 25::50], tree.cut(n_segments=2)[0, 25::50]
     (tensor([0, 1, 2]), tensor([0, 1, 1]))
     """
-    batch, n_leaves = _checked(images, mask, n_leaves)
+    batch, n_leaves = _checked(images, mask, n_leaves, value_range)
     maps = None if features is None else check_features(features, images)
     parts = batch.run(
         lambda chunk: _grow(chunk, n_leaves, maps),
@@ -55,10 +62,15 @@ def hierarchy(
 
 @public
 def hierarchy_cut(
-    images: Tensors | Padded, n_segments: int | None, level: float | None, n_leaves: int, mask: Tensors | None
+    images: Tensors | Padded,
+    n_segments: int | None,
+    level: float | None,
+    n_leaves: int,
+    mask: Tensors | None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Return one cut of each image's `hierarchy`. Trees are cut a chunk at a time, and not kept."""
-    batch, n_leaves = _checked(images, mask, n_leaves)
+    batch, n_leaves = _checked(images, mask, n_leaves, value_range)
     return batch.map(
         lambda chunk: _grow(chunk, n_leaves, None).cut(n_segments, level=level),
         bytes_per_pixel=BYTES_PER_PIXEL,
@@ -66,8 +78,10 @@ def hierarchy_cut(
     )
 
 
-def _checked(images: Tensors | Padded, mask: Tensors | None, n_leaves: int) -> tuple[Batch, int]:
-    batch = Batch(images=images, mask=mask)
+def _checked(
+    images: Tensors | Padded, mask: Tensors | None, n_leaves: int, value_range: ValueRange
+) -> tuple[Batch, int]:
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     if batch.spatial_dims != 2:
         raise ValueError("images must be 2-D, got volumes; pass their slices as a batch, or use segment.agglomerative")
     return batch, check_integer("n_leaves", n_leaves, minimum=1)

@@ -12,6 +12,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import OFFSETS, check_connectivity
 from gpuseg._core.parameters import check_flag, check_integer, check_number, check_positive, check_spacing
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.graph._inputs import MAX_EDGES
 from gpuseg.ops.joint_cells import Lattice
@@ -19,6 +20,7 @@ from gpuseg.ops.joint_shift import joint_modes
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment._mode_regions import LEAPS, group_modes, merge_regions
 
+SPATIAL_BANDWIDTH = 8  # of the finest pixel
 COLOR_BANDWIDTH = 0.1
 UNITS = 64  # in a bandwidth, at least: what positions and colours are rounded to
 LARGEST_WINDOW = 2**17  # pixels in the box around a window
@@ -30,7 +32,7 @@ LARGEST_NORM = 2**25  # of a colour, in units: float64 then holds every squared 
 def mean_shift(
     images: Tensors,
     *,
-    spatial_bandwidth: float = 8,
+    spatial_bandwidth: float | None = None,
     color_bandwidth: float | None = None,
     min_size: int = 100,
     connected: bool = True,
@@ -39,6 +41,7 @@ def mean_shift(
     tol: float = 0.05,
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Segment images by mean shift in position and colour together (Comaniciu and Meer, TPAMI 2002).
 
@@ -48,7 +51,8 @@ def mean_shift(
 
     Args:
         images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
-        spatial_bandwidth: in pixels, or in the units of `spacing`. Time grows with the window's area.
+        spatial_bandwidth: in pixels, or in the units of `spacing`. None is 8 of the finest pixel.
+            Time grows with the window's area.
         color_bandwidth: a Euclidean distance over all channels, with 1 as white. Larger gives fewer regions.
             None is 0.1, or 0.1 √(C / 3) below three channels, so that grey is treated as it would be in RGB.
         min_size: smaller regions are merged into the neighbour of the nearest mean colour.
@@ -57,6 +61,7 @@ def mean_shift(
         tol: a pixel stops after a move of at most `tol` bandwidths, or after `max_iter` moves.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
         spacing: a pixel's extent along each axis, ([D,] H, W), which makes the window round in space.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -66,7 +71,7 @@ def mean_shift(
     tensor([[0, 0, 1],
             [0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     dims = batch.spatial_dims
     lattice = _checked_lattice(spatial_bandwidth, check_spacing(spacing, dims))
     color_bandwidth = None if color_bandwidth is None else check_positive("color_bandwidth", color_bandwidth)
@@ -93,8 +98,10 @@ def mean_shift(
     return batch.map(segment, bytes_per_pixel=80 + 60 * links, bytes_per_value=64)
 
 
-def _checked_lattice(spatial_bandwidth: float, spacing: list[float]) -> Lattice:
+def _checked_lattice(spatial_bandwidth: float | None, spacing: list[float]) -> Lattice:
     """Choose units in which the finest axis has a whole pitch; the others' are rounded."""
+    if spatial_bandwidth is None:
+        spatial_bandwidth, spacing = SPATIAL_BANDWIDTH, [step / min(spacing) for step in spacing]
     reaches = [check_positive("spatial_bandwidth", spatial_bandwidth) / step for step in spacing]  # in pixels
     if max(reaches) < 1:
         raise ValueError(f"spatial_bandwidth must reach the next pixel, at {min(spacing):g}, got {spatial_bandwidth:g}")

@@ -11,6 +11,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import renumber
 from gpuseg._core.parameters import check_flag, check_integer
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._linkage import graph_merges
@@ -34,6 +35,7 @@ def normalized_cut(
     connected: bool = True,
     mask: Tensors | None = None,
     seed: int = 0,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Cut each image into regions so that the sum of cut(A, rest) / volume(A) is small (Shi and Malik, 2000).
 
@@ -50,6 +52,7 @@ def normalized_cut(
         connected: each region is connected through pixel sides. If False, one may hold alike things that lie apart.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing, nor do patches wholly so.
         seed: breaks ties, and decides the draws of k-means if not `connected`.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -58,7 +61,7 @@ def normalized_cut(
     tensor([[0, 0, 1],
             [0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     n_segments = check_integer("n_segments", n_segments, minimum=1)
     connected, seed = check_flag("connected", connected), check_seed(seed)
     if n_superpixels is None:
@@ -118,4 +121,4 @@ def _graphs_at_once(items: int, superpixels: int, device: torch.device, remedy: 
 
 def _part_of(chunk: Chunk, span: slice) -> Chunk:
     mask, extent = (None if field is None else field[span] for field in (chunk.mask, chunk.extent))
-    return Chunk(chunk.images[span], mask, None, extent, chunk.items[span])
+    return Chunk(chunk.images[span], mask, None, extent, chunk.items[span], chunk.value_range)

@@ -14,6 +14,7 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.cluster._kmeans import Metric
 from gpuseg.cluster._mixture import Covariance
@@ -37,6 +38,7 @@ def kmeans(
     seed: int = 0,
     connected: bool = False,
     mask: Tensors | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Label each image's pixels with their cluster from `cluster.kmeans`, whose options these are.
 
@@ -45,6 +47,7 @@ def kmeans(
             Pass a `features.stack` to cluster by Lab colour, position or texture.
         connected: give each part of a cluster that is connected through pixel sides its own label.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -56,7 +59,10 @@ def kmeans(
     fit = partial(
         cluster.kmeans, n_clusters=n_clusters, metric=metric, n_init=n_init, max_iter=max_iter, tol=tol, seed=seed
     )
-    return _cluster_pixels(images, mask, fit, connected)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
+    if metric == "cosine":
+        batch.keep_zero()
+    return _cluster_pixels(batch, fit, connected)
 
 
 @compilable(labels_of_images)
@@ -71,11 +77,12 @@ def gaussian_mixture(
     seed: int = 0,
     connected: bool = False,
     mask: Tensors | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Label each image's pixels with their likeliest component from `cluster.gaussian_mixture`.
 
-    The options are that function's; `images`, `connected`, `mask` and the result are as for `kmeans`.
-    In a faint image, such as a 12-bit scan stored in 16, the floor on variances shrinks with the image's own.
+    The options are that function's; `images`, `connected`, `mask`, `value_range` and the result are as for `kmeans`.
+    In a faint image, such as floats that stay near 0, the floor on variances shrinks with the image's own.
 
     >>> gaussian_mixture(torch.tensor([[0.9, 0.1, 0.2, 1.0]]), 2)
     tensor([[0, 1, 1, 0]])
@@ -87,7 +94,7 @@ def gaussian_mixture(
             points, n_components, covariance=covariance, max_iter=max_iter, tol=tol, seed=seed, valid=valid
         )
 
-    return _cluster_pixels(images, mask, fit, connected)
+    return _cluster_pixels(Batch(images=images, mask=mask, value_range=value_range), fit, connected)
 
 
 def _magnified(pixels: Tensor, valid: Tensor | None) -> Tensor:
@@ -101,7 +108,7 @@ def _magnified(pixels: Tensor, valid: Tensor | None) -> Tensor:
 
 
 def _cluster_pixels(
-    images: Tensors, mask: Tensors | None, fit: Callable[..., cluster.KMeans | cluster.Mixture], connected: bool
+    batch: Batch, fit: Callable[..., cluster.KMeans | cluster.Mixture], connected: bool
 ) -> Tensor | list[Tensor]:
     check_flag("connected", connected)
 
@@ -114,4 +121,4 @@ def _cluster_pixels(
         region = labels + (slots * torch.arange(len(labels), device=labels.device)[:, None] - MASKED)
         return number_by_first(region, slots * len(labels), valid).view(-1, *chunk.size)
 
-    return Batch(images=images, mask=mask).map(segment, bytes_per_pixel=64, bytes_per_value=16)
+    return batch.map(segment, bytes_per_pixel=64, bytes_per_value=16)

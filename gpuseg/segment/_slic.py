@@ -12,6 +12,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._pixels import Weighting
@@ -37,6 +38,7 @@ def slic(
     sigma: float = 0,
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Cut images into connected superpixels by local k-means (SLIC: Achanta et al., PAMI 2012).
 
@@ -51,6 +53,7 @@ def slic(
         sigma: of a Gaussian blur that comes first, in pixels or in the units of `spacing`.
         mask: bool, shaped as the labels. Seeds are spread over it; other pixels get -1 and influence nothing.
         spacing: a pixel's extent along each axis, ([D,] H, W), which makes regions compact in space.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -60,11 +63,11 @@ def slic(
     tensor([[0, 0, 1, 1, 1, 1],
             [0, 0, 0, 0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     n_segments = min(check_integer("n_segments", n_segments, minimum=1), MAX_PIXELS)
     compactness = check_number("compactness", compactness, minimum=1e-6, maximum=1e18)
     max_iter = check_integer("max_iter", max_iter, minimum=1)
-    sigmas = Weighting.checked(batch, sigma, None, "euclidean", spacing).sigmas
+    sigmas = Weighting.checked(batch, check_number("sigma", sigma), None, "euclidean", spacing).sigmas
     steps = _relative_spacing(spacing, batch.spatial_dims)
 
     def segment(chunk: Chunk) -> Tensor:

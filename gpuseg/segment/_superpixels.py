@@ -12,6 +12,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.neighbours import OFFSETS
 from gpuseg._core.parameters import check_integer, check_number, check_spacing
+from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._keyed import Grid
@@ -33,6 +34,7 @@ def superpixels(
     *,
     mask: Tensors | None = None,
     spacing: Sequence[float] | None = None,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Divide each image into exactly `n_segments` regions that are connected through pixel sides.
 
@@ -45,6 +47,7 @@ def superpixels(
         compactness: the colour difference, with 100 as white, that counts as much as a superpixel's width.
         mask: bool, shaped as the labels. Pixels outside it get -1 and influence nothing.
         spacing: a pixel's extent along each axis, ([D,] H, W), which makes regions compact in space.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
         int64 labels without the channel axis, numbered from 0 in each image in raster order.
@@ -53,7 +56,7 @@ def superpixels(
     tensor([[0, 0, 1],
             [0, 1, 1]])
     """
-    batch = Batch(images=images, mask=mask)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     n_segments = check_integer("n_segments", n_segments, minimum=1)
     compactness = check_number("compactness", compactness, maximum=1e6)
     steps = check_spacing(spacing, batch.spatial_dims)

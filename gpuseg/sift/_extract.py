@@ -8,6 +8,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.ranges import ValueRange
 from gpuseg.sift._descriptors import check_normalization, describe_rows
 from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
 from gpuseg.sift._keypoints import Keypoints
@@ -30,11 +31,13 @@ def extract(
     edge_threshold: float = 10,
     sigma: float = 1.6,
     normalization: str = "root",
+    value_range: ValueRange = None,
 ) -> Keypoints | list[Keypoints]:
     """Detect and describe the SIFT keypoints of an image, a batch or a list, strongest first (Lowe, IJCV 2004).
 
     With `max_keypoints`, every image has exactly that many rows, and `valid` marks those in use. The thresholds,
     `octave_layers` and `sigma` mean what OpenCV's do. `normalization` is `"root"` (RootSIFT) or `"lowe"`.
+    `value_range` is (black, white), and by default is settled for each image; see docs/conventions.md.
 
     >>> bell = torch.exp(-((torch.arange(48) - 20.2) ** 2) / 18)
     >>> keypoints = extract(bell[:, None] * bell, max_keypoints=100)
@@ -44,7 +47,7 @@ def extract(
     layers, sigma = check_scales(octave_layers, sigma)
     contrast, edge = check_thresholds(contrast_threshold, edge_threshold)
     check_normalization(normalization)
-    batch = check_images(images, mask)
+    batch = check_images(images, mask, value_range)
     if max_keypoints is not None:
         max_keypoints = check_integer("max_keypoints", max_keypoints, minimum=1)
         needed = len(batch) * max_keypoints * KEYPOINT_BYTES
@@ -62,11 +65,17 @@ def extract(
 
 @public
 def dense(
-    images: Tensors, step: int = 8, scale: float = 1.6, *, mask: Tensors | None = None, normalization: str = "root"
+    images: Tensors,
+    step: int = 8,
+    scale: float = 1.6,
+    *,
+    mask: Tensors | None = None,
+    normalization: str = "root",
+    value_range: ValueRange = None,
 ) -> Keypoints | list[Keypoints]:
     """Describe upright keypoints of one `scale` at every `step` pixels, from `step // 2` on, in raster order.
 
-    A descriptor spans 12 `scale` pixels. Points outside `mask` are left out.
+    A descriptor spans 12 `scale` pixels. Points outside `mask` are left out. `value_range` is as in `extract`.
 
     >>> grid = dense(torch.rand(3, 32, 48), step=16)
     >>> grid.xy.view(2, 3, 2)[0].tolist(), grid.descriptors.shape
@@ -75,7 +84,7 @@ def dense(
     step = check_integer("step", step, minimum=1, maximum=2**28)
     scale = check_number("scale", scale, minimum=0.1, maximum=256)
     check_normalization(normalization)
-    batch = check_images(images, mask)
+    batch = check_images(images, mask, value_range)
     layers, sigma = 3, 1.6
     last_octave = int(nearest_level(torch.tensor(scale, dtype=torch.float32, device="cpu"), sigma, layers)[0])
 

@@ -12,6 +12,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.ranges import ValueRange
 from gpuseg.features._color import gray
 from gpuseg.ops.blur import gaussian_taps
 from gpuseg.ops.elementary import product
@@ -33,12 +34,17 @@ class Pyramid(NamedTuple):
 
 @public
 def gaussian_pyramid(
-    images: Tensor, *, mask: Tensor | None = None, octave_layers: int = 3, sigma: float = 1.6
+    images: Tensor,
+    *,
+    mask: Tensor | None = None,
+    octave_layers: int = 3,
+    sigma: float = 1.6,
+    value_range: ValueRange = None,
 ) -> Pyramid:
     """Blur the grey of an image or a batch to `octave_layers` + 3 levels in each octave (Lowe 2004, section 3).
 
     The first octave doubles the image, with pixel i at 2i. With a `mask` each level is G * (mask image) / G * mask,
-    and NaN where at most a quarter of G falls inside the mask.
+    and NaN where at most a quarter of G falls inside the mask. `value_range` is as in `extract`.
 
     >>> pyramid = gaussian_pyramid(torch.zeros(3, 24, 32))
     >>> [tuple(octave.shape) for octave in pyramid.octaves]
@@ -47,12 +53,12 @@ def gaussian_pyramid(
     layers, sigma = check_scales(octave_layers, sigma)
     if isinstance(images, list | tuple):
         raise TypeError("images must be a tensor, got a list; stack it, or use sift.extract, which takes mixed sizes")
-    check_images(images, mask)
+    given = check_images(images, mask, value_range).value_range
     single = images.ndim < 4
     images = images[(None,) * (4 - images.ndim)]
     needed = images[:, 0].numel() * bytes_per_pixel(layers, mask)
     check_fits(f"the pyramid of {tuple(images.shape)} images", needed, images.device, "pass fewer or smaller images")
-    chunk = Chunk(images, mask[None] if single and mask is not None else mask, None, None, range(len(images)))
+    chunk = Chunk(images, mask[None] if single and mask is not None else mask, None, None, range(len(images)), given)
     octaves = gaussian_space(chunk, layers, sigma).octaves
     return Pyramid(tuple(levels[0] if single else levels for levels in octaves), sigma, layers)
 
@@ -80,8 +86,8 @@ def check_scales(octave_layers: int, sigma: float) -> tuple[int, float]:
     return layers, check_number("sigma", sigma, minimum=0.5, maximum=8)
 
 
-def check_images(images: Tensors, mask: Tensors | None) -> Batch:
-    batch = Batch(images=images, mask=mask)
+def check_images(images: Tensors, mask: Tensors | None, value_range: ValueRange) -> Batch:
+    batch = Batch(images=images, mask=mask, value_range=value_range)
     if batch.spatial_dims != 2:
         raise ValueError("images must be 2-D for SIFT, got volumes; pass their slices as a (B, C, H, W) batch")
     return batch
