@@ -28,5 +28,7 @@ def writing_to(path: str) -> Iterator[None]:
     """Report a failure of the system as one to write, where `exiting_with` would take it for one to read."""
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise ValueError(f"cannot write to {path}: {error.strerror}") from error

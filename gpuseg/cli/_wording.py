@@ -9,6 +9,7 @@ from gpuseg.cli.methods import flag
 
 # Phrases that only Python can follow, and what a command says instead. They apply in this order.
 PHRASES = {
+    r"(?<=: )(\[enforce .*allocate memory.*|MemoryError$|std::bad_alloc$|Unable to allocate .*)": "out of memory",
     r" \(torch\.nan_to_num\)": "",
     r"leave no-data values out with mask=": "declare the no-data value (--nodata)",
     r"leave (them|their pixels) out with mask=": "declare them as no-data",

@@ -62,13 +62,13 @@ def cutout(
     device: DeviceOption = "auto",
 ) -> None:
     """Cut an object out by GrabCut, from a box, scribbles or both. The exit status is 1 if nothing is left."""
-    import torch
-
-    from gpuseg import segment
-    from gpuseg.jobs._device import choose_device
-
     options: dict[str, Any] = {"smoothness": smoothness, "iterations": iterations, "seed": seed}
     with exiting_with(REFUSED, "the picture"):
+        import torch
+
+        from gpuseg import segment
+        from gpuseg.jobs._device import choose_device
+
         if box is None and scribbles is None:
             raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
         segment.grabcut([], boxes=[], **options)  # refuses a bad option before any work
@@ -84,7 +84,8 @@ def cutout(
             say(f"error: no object was found in {image}, so nothing was written; mark it with --scribbles")
             raise typer.Exit(NOT_FOUND)
         _write(output, torch.cat([colors, alpha[None]]), kept.cpu(), image)
-    say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
+        with writing_to("stdout"):
+            say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
 
 
 def _check_box(box: Box, path: str, height: int, width: int) -> None:

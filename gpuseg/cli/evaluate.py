@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import track
 
 from gpuseg.cli._common import DeviceOption, JsonOption, exiting_with
+from gpuseg.cli._wording import in_command_terms
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -37,12 +38,12 @@ def evaluate(
     device: DeviceOption = "auto",
 ) -> None:
     """Score label maps against annotations: LABELS/a/cat.jpg.png against TRUTH/a/cat.mat or cat.png."""
-    from gpuseg.jobs._evaluation import EvaluateJob, overall
-
     with exiting_with(REFUSED, "the label maps"):
-        job = EvaluateJob(labels, truth, tolerance=tolerance, ignore=ignore, device=device)
+        from gpuseg.jobs._evaluation import EvaluateJob, overall
 
-    results, errors = _run(job)
+        job = EvaluateJob(labels, truth, tolerance=tolerance, ignore=ignore, device=device)
+        results, errors = _run(job)
+
     if as_json:
         settings = {"tolerance": tolerance, "ignore": ignore}
         images = [_as_record(result) for result in results]
@@ -60,8 +61,8 @@ def _run(job: "EvaluateJob") -> tuple[list["Scored"], list[str]]:
     console = Console(stderr=True, soft_wrap=True)
     for outcome in track(job, "", total=len(job), console=console, transient=True, disable=not sys.stderr.isatty()):
         if isinstance(outcome, Failure):
-            errors.append(outcome.error)
-            say(f"error: {outcome.error}")
+            errors.append(in_command_terms(outcome.error))
+            say(f"error: {errors[-1]}")
         else:
             results.append(outcome)
     return results, errors

@@ -43,13 +43,13 @@ def match(
     device: DeviceOption = "auto",
 ) -> None:
     """Find image A in image B by SIFT, and print the transform. The exit status is 1 if it is not found."""
-    from gpuseg import sift
-    from gpuseg.jobs._device import choose_device
-
     options: dict[str, Any] = {"model": model, "threshold": threshold, "ratio": ratio, "mutual": mutual}
     options |= {"min_inliers": min_inliers, "seed": seed}
     detection: dict[str, Any] = {"max_keypoints": max_keypoints, "contrast_threshold": contrast_threshold}
     with exiting_with(REFUSED, "the images"):
+        from gpuseg import sift
+        from gpuseg.jobs._device import choose_device
+
         sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         if output is not None:
@@ -58,10 +58,12 @@ def match(
         keypoints = [_extract(path, *frame, detection) for path, frame in zip((a, b), frames, strict=True)]
         location: Any = sift.locate(*keypoints, **options)
         record = _as_record(frames[0][0], keypoints, location, model)
-        if as_json:
-            print(json.dumps({"a": a, "b": b} | record))
-        else:
-            _print_text(a, b, record)
+        with writing_to("stdout"):
+            if as_json:
+                print(json.dumps({"a": a, "b": b} | record))
+            else:
+                _print_text(a, b, record)
+            sys.stdout.flush()
         if output is not None:
             _write(output, [image for image, _ in frames], keypoints, location)
     if not record["found"]:
