@@ -4,14 +4,23 @@ import math
 import os
 import re
 import secrets
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec
 
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import (
+    BmpImagePlugin,
+    GifImagePlugin,
+    ImageFile,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from gpuseg._core.sizes import MAX_PIXELS
 
@@ -20,14 +29,37 @@ Arguments = ParamSpec("Arguments")
 
 SOFTWARE = "gpuseg"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "PPM", "TIFF")
-READABLE_SUFFIXES = ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
-UNREADABLE_SUFFIXES = ".heic .heif .jp2 .jxl"  # images all the same, so they give an error rather than a gap
-IMAGE_SUFFIXES = frozenset(f"{READABLE_SUFFIXES} {UNREADABLE_SUFFIXES}".split())
+SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "TIFF": b"|".join(map(re.escape, TIFF_SIGNATURES)),
+    "WebP": rb"RIFF....WEBP",
+    "AVIF": rb"....ftyp(....)*?avi[fs]",
+    "HEIC": rb"....ftyp(....)*?(hei[cxms]|hev[cxms]|mif1|msf1)",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM",
+    "PPM": rb"P[0-6fy]",
+}
+SIGNATURE_BYTES = 64
+HEADER_READERS: dict[str, Callable[[BinaryIO], ImageFile.ImageFile]] = {
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "PNG": PngImagePlugin.PngImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+    "WebP": WebPImagePlugin.WebPImageFile,
+    "AVIF": lambda file: import_module("PIL.AvifImagePlugin").AvifImageFile(file),  # large, so loaded on first use
+    "GIF": GifImagePlugin.GifImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "PPM": PpmImagePlugin.PpmImageFile,
+}
+PICTURE_SUFFIXES = (
+    ".apng .avif .bmp .gif .heic .heif .hif .j2c .j2k .jfif .jp2 .jpe .jpeg .jpf .jpg .jpx .jxl .mpo "
+    ".pbm .pgm .png .pnm .ppm .tif .tiff .webp"
+)
+IMAGE_SUFFIXES = frozenset(PICTURE_SUFFIXES.split())
 PART_PREFIX_LENGTH = 48
 PART_NAME = re.compile(r"(?P<start>.{1,48})\.[0-9a-f]{12}\.part", re.DOTALL)  # as `writing` makes them
-
-_pillow_limit_lock = threading.Lock()
 
 
 @contextmanager
@@ -61,19 +93,26 @@ def check_size(size: Sequence[int]) -> None:
         )
 
 
+def format_of(file: BinaryIO) -> str:
+    """Name a picture's format by its first bytes, and rewind the file."""
+    file.seek(0)
+    start = file.read(SIGNATURE_BYTES)
+    file.seek(0)
+    for name, signature in SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return name
+    raise ValueError(f"its header is damaged, or its format is not one of {', '.join(SIGNATURES)}")
+
+
 def open_header(file: BinaryIO) -> ImageFile.ImageFile:
-    """Read a header with Pillow, under this package's pixel limit in place of Pillow's lower one."""
-    Image.init()
-    with _pillow_limit_lock:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            image = Image.open(file, formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
-        except UnidentifiedImageError:
-            raise ValueError(
-                f"its header is damaged, or its format is not one of {', '.join(PILLOW_FORMATS)}"
-            ) from None
-        finally:
-            Image.MAX_IMAGE_PIXELS = limit
+    """Read a header under this package's pixel limit. `Image.open` would apply Pillow's lower one, which is global."""
+    name = format_of(file)
+    if name not in HEADER_READERS:
+        raise ValueError(f"it is a {name} picture, where a PNG or a TIFF is needed")
+    try:
+        image = HEADER_READERS[name](file)
+    except SyntaxError as error:
+        raise ValueError(f"its header is damaged: {error}") from None
     check_size(image.size)
     return image
 

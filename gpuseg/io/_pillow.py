@@ -1,59 +1,50 @@
-"""Decodes the formats whose headers Pillow reads. Pillow holds colour in 8 bits, so two bypass it."""
+"""Sends a picture to its format's decoder, and decodes the formats that Pillow reads in full."""
 
-import logging
 import re
-import struct
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image, ImageFile, _webp
 
-from gpuseg.io._files import open_header
+from gpuseg.io import _heif, _jpeg, _jpeg2000, _jpegxl, _png
+from gpuseg.io._exif import orientation_in
+from gpuseg.io._files import check_size, format_of, open_header
 from gpuseg.io._raster import Raster, split_alpha, stretch
-
-JPEG_END = b"\xff\xd9"
-
-# libpng remarks on valid files, such as every interlaced one. Only its remarks on our calls are dropped.
-_in_libpng = ContextVar("gpuseg_in_libpng", default=False)
-logging.getLogger("imagecodecs").addFilter(lambda record: not _in_libpng.get())
 
 
 def decode(file: BinaryIO) -> Raster:
+    """Decode a picture. A TIFF comes back upright, since Pillow turns it."""
+    if decoder := DECODERS.get(format_of(file)):
+        return decoder(file.read())
     image = open_header(file)
-    if image.format == "PNG":
-        pixels = _decode_png(file)
-    elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB") and (data := _whole(file)).endswith(JPEG_END):
-        pixels = imagecodecs.jpeg8_decode(data)  # Pillow's pixels in two thirds of the time, but blind to truncation
-    elif image.format == "PPM" and image.tile[0].codec_name != "raw" and image.mode != "1":
+    if image.format == "PPM" and image.tile[0].codec_name != "raw" and image.mode != "1":
         pixels = _decode_netpbm(file, image)
     else:
+        _refuse_early_end(image, file)
         pixels = _decode_frame(image)
-    # The further frames of a camera's MPO file are previews and gain maps.
-    more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-    return Raster(*split_alpha(pixels), _orientation(image), more_frames)
+    return Raster(*split_alpha(pixels), None, getattr(image, "is_animated", False))
 
 
-def _orientation(image: Image.Image) -> object:
-    """Return the EXIF orientation that is still to be applied: Pillow drops the tag of a file it turned."""
-    try:  # not PNG's own getexif, which would decode the pixels again
-        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except (SyntaxError, struct.error):  # viewers show a picture with damaged EXIF data as it is stored
-        return None
+def _decode_webp(data: bytes) -> Raster:
+    """Call Pillow's decoder without its plugin, which enforces Pillow's pixel limit."""
+    decoder = _webp.WebPAnimDecoder(data)
+    (width, height), _, _, frames, mode = decoder.get_info()
+    check_size((width, height))
+    pixels = np.frombuffer(decoder.get_next()[0], np.uint8).reshape(height, width, 4)
+    orientation = orientation_in({"exif": decoder.get_chunk("EXIF"), "xmp": decoder.get_chunk("XMP ")})
+    return Raster(pixels[..., :3], pixels[..., 3] if mode == "RGBA" else None, orientation, frames > 1)
 
 
-def _whole(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
+def _refuse_early_end(image: ImageFile.ImageFile, file: BinaryIO) -> None:
+    """Training scripts often set Pillow's LOAD_TRUNCATED_IMAGES, with which it would fill in the missing rows."""
 
+    def read(count: int) -> bytes:
+        if not (data := file.read(count)):
+            raise ValueError("the file is truncated")
+        return data
 
-def _decode_png(file: BinaryIO) -> np.ndarray:
-    token = _in_libpng.set(True)
-    try:
-        return imagecodecs.png_decode(_whole(file))
-    finally:
-        _in_libpng.reset(token)
+    image.load_read = read  # type: ignore[attr-defined]
 
 
 def _decode_frame(image: Image.Image) -> np.ndarray:
@@ -82,3 +73,14 @@ def _decode_netpbm(file: BinaryIO, image: ImageFile.ImageFile) -> np.ndarray:
     if samples.max() > white:
         raise ValueError(f"it holds the value {samples.max()}, above the maximum of {white} in its header")
     return stretch(samples, white).reshape(image.height, image.width, -1)
+
+
+DECODERS: dict[str, Callable[[bytes], Raster]] = {
+    "JPEG": _jpeg.decode,
+    "PNG": _png.decode,
+    "WebP": _decode_webp,
+    "AVIF": _heif.decode_avif,
+    "HEIC": _heif.decode_heic,
+    "JPEG 2000": _jpeg2000.decode,
+    "JPEG XL": _jpegxl.decode,
+}

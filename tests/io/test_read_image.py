@@ -146,9 +146,10 @@ def test_tiff_colour_spaces_become_rgb(tmp_path, mode):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("channels", [2, 4])
-@pytest.mark.filterwarnings("ignore:.*tagged as alpha")
 def test_alpha_is_set_aside(tmp_path, suffix, channels):
     pixels = noise(5, 8, channels) | 1
+    if suffix == ".tif":  # where a band that is soft nearly everywhere is data
+        pixels[1:, :, -1] = 255
     pixels[0, :3, -1] = 0
     Image.fromarray(pixels).save(tmp_path / f"a{suffix}")
     assert_reads_as(tmp_path / f"a{suffix}", pixels[..., :-1])
