@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,9 @@ from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
 
-from gpuseg._core.inputs import check_tensor
+from gpuseg._core.inputs import LARGEST_VALUE, check_tensor
+from gpuseg._core.parameters import check_number, check_positive
+from gpuseg.ops.constants import table
 
 Fields = dict[str, Any]
 
@@ -82,6 +84,41 @@ def pixels(image: Any) -> Any:
         image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
     array = np.atleast_3d(image).transpose(2, 0, 1)
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+class Normalization(NamedTuple):
+    """torchvision's `Normalize`: (image - mean) / std, with one number or one for each channel."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @staticmethod
+    def checked(mean: Any, std: Any) -> "Normalization":
+        """Either may be None, for a step that was left out."""
+
+        def listed(value: Any, default: float) -> list:
+            value = default if value is None else np.ravel(value.tolist()).tolist() if hasattr(value, "ndim") else value
+            return list(value) if isinstance(value, list | tuple) else [value]
+
+        return Normalization(
+            tuple(check_number("mean", one, minimum=-LARGEST_VALUE) for one in listed(mean, 0)),
+            tuple(check_positive("std", one) for one in listed(std, 1)),
+        )
+
+    def undone(self, images: Any) -> Tensor:
+        images = check_tensor("images", images)
+        if not images.is_floating_point():
+            raise TypeError(f"mean and std are for normalised floats, got {images.dtype} images; leave both out")
+        axes = 3 if images.ndim == 5 else 2
+        channels = images.shape[-1 - axes] if images.ndim > axes else 1
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            raise ValueError(
+                f"mean and std must have 1 number or one for each of the {channels} channel(s) of "
+                f"{tuple(images.shape)} images, got {len(self.mean)} and {len(self.std)}"
+            )
+        dtype = torch.promote_types(images.dtype, torch.float32)
+        mean, std = (table(part, dtype, images.device).view(-1, *[1] * min(axes, images.ndim - 1)) for part in self)
+        return (images.detach() * std).add_(mean)
 
 
 def keeps(mask: Any, image: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from gpuseg import regions, segment
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_flag
 from gpuseg._prefetch import lane_for, prefetched
-from gpuseg._samples import Fields, as_mask, each, field, keeps, pixels, updated
+from gpuseg._samples import Fields, Normalization, as_mask, each, field, keeps, pixels, updated
 from gpuseg.io._files import FilePath
 from gpuseg.jobs._methods import labelling_function
 from gpuseg.jobs._stored import StoredLabels
@@ -52,6 +52,8 @@ class AddSegments(_SegmentsTransform):
             For `segment.hierarchy`, the options include the cut's `level` or `n_segments`.
         image_key, key: where the image is, and where the labels go.
         mask_key: where the sample holds a mask of the pixels to segment, which are those other than 0.
+        mean, std: those of a `Normalize` that came before, which is undone for the method alone. Each is a number,
+            or one for each channel.
         options: the keyword arguments of `method`.
 
     >>> import torch
@@ -67,6 +69,8 @@ class AddSegments(_SegmentsTransform):
         image_key: str = "image",
         key: str = "segments",
         mask_key: str | None = None,
+        mean: float | Sequence[float] | Tensor | None = None,
+        std: float | Sequence[float] | Tensor | None = None,
         **options: Any,
     ) -> None:
         super().__init__(image_key, key)
@@ -74,6 +78,7 @@ class AddSegments(_SegmentsTransform):
             raise TypeError(f"method must be a function, such as gpuseg.segment.slic, got {method!r}")
         self.method = labelling_function("hierarchy") if method is segment.hierarchy else method
         self.mask_key, self.options = mask_key, options
+        self.normalization = None if mean is None and std is None else Normalization.checked(mean, std)
         try:  # now, rather than in a worker once training has begun
             inspect.signature(self.method).bind_partial(None, **options)
         except TypeError as error:
@@ -85,13 +90,16 @@ class AddSegments(_SegmentsTransform):
 
     def new_fields(self, fields: Fields) -> Fields:
         images = each(pixels, field(fields, self.image_key))
+        if self.normalization is not None:
+            images = each(self.normalization.undone, images)
         masking = {}
         if self.mask_key is not None:
             masking["mask"] = each(keeps, field(fields, self.mask_key), images)
         return {self.key: each(as_mask, self.method(images, **self.options, **masking))}
 
     def extra_repr(self) -> str:
-        return ", ".join([self._method_name, *(f"{name}={value!r}" for name, value in self.options.items())])
+        settings = (self.normalization._asdict() if self.normalization else {}) | self.options
+        return ", ".join([self._method_name, *(f"{name}={value!r}" for name, value in settings.items())])
 
 
 class RelabelSegments(_SegmentsTransform):

@@ -36,20 +36,26 @@ def check_value_range(value: object) -> tuple[float, float] | None:
     return black, white
 
 
-def find_limits(images: Tensor, mask: Tensor | None, given: Limits, name: str = "images") -> Limits:
+def find_limits(
+    images: Tensor, mask: Tensor | None, given: Limits, name: str = "images", shown: int | None = None
+) -> Limits:
     """Return the black and white of (B, C, *size) images, and refuse floats in the mask that are not finite.
 
     That check is the only wait for the device. It also tells when all floats are 0 to 1, which then need no span.
+    Only the first `shown` channels are read.
     """
-    images = images.detach()
+    channels = images.shape[1]
+    images = images if shown is None else images[:, :shown]
     if images.is_floating_point():
         values = images.float() if images.itemsize == 1 else images  # 8-bit floats have no reductions
         extremes = check_finite(name, values if mask is None else values.where(mask[:, None], 0))
-        if given is None and in_unit_window(*extremes, channels=images.shape[1]):
+        if given is None and in_unit_window(*extremes, channels):
             return None
     if given is not None:
         return unless_own(given, images.dtype)
-    return None if has_fixed_range(images.dtype) or not len(images) else settle(images, mask)
+    if has_fixed_range(images.dtype) or not len(images):
+        return None
+    return _limits_of_spans(_spans(images, mask), images.dtype, channels)
 
 
 def has_fixed_range(dtype: torch.dtype) -> bool:
@@ -73,10 +79,10 @@ def _unit_window(channels: int) -> tuple[float, float]:
 
 def settle(images: Tensor, mask: Tensor | None) -> Tensor:
     """Return the (B, 2) float64 black and white of finite (B, C, *size) images, without waiting for the device."""
-    return limits_of_spans(_spans(images, mask), images.dtype, images.shape[1])
+    return _limits_of_spans(_spans(images, mask), images.dtype, images.shape[1])
 
 
-def limits_of_spans(spans: Tensor, dtype: torch.dtype, channels: int) -> Tensor:
+def _limits_of_spans(spans: Tensor, dtype: torch.dtype, channels: int) -> Tensor:
     """Return the (..., 2) black and white for (..., 2) float64 spans. Each rule below overrides those before it."""
     low, high = spans.unbind(-1)
     black, width = low, high - low
@@ -99,7 +105,7 @@ def _spans(images: Tensor, mask: Tensor | None) -> Tensor:
     would be left, they are the picture: the second kind is kept, and if need be the first.
     """
     exact_in_float32 = images.itemsize <= 2 or images.dtype == torch.float32
-    values = images.to(torch.float32 if exact_in_float32 else torch.float64)
+    values = images.detach().to(torch.float32 if exact_in_float32 else torch.float64)
     ends = torch.stack([values.amin(1).neg_(), values.amax(1)], 1)  # (B, 2, *size): both ends are sought as maxima
     inside = torch.ones_like(ends[:, 0], dtype=torch.bool) if mask is None else mask
     if images.dtype.is_signed and not images.is_floating_point() and images.itemsize > 1:

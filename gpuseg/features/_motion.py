@@ -9,7 +9,16 @@ from torch import Tensor
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, crop, pad_together
-from gpuseg._core.inputs import Limits, batched_images, check_aligned, check_tensor, paired, scaled_pixels, stretched
+from gpuseg._core.inputs import (
+    WHITE,
+    Limits,
+    batched_images,
+    check_aligned,
+    check_tensor,
+    paired,
+    scaled_pixels,
+    stretched,
+)
 from gpuseg._core.parameters import check_number
 from gpuseg._core.ranges import ValueRange, find_limits
 from gpuseg.features import _color
@@ -89,14 +98,16 @@ def _estimate(chunk: Chunk, frames: Maps, noise: float) -> Tensor:
 
 
 def _next_pixels(chunk: Chunk, frames: Maps) -> Tensor:
-    """Return the frames after a chunk's in the same range; one of another dtype has other units, and so its own."""
+    """Return the frames after a chunk's in the same range.
+
+    Another dtype has other units, so all that it can share is a given range, or the use of each dtype's own.
+    """
 
     def pixels(name: str, values: Tensor, mask: Tensor | None, shared: Limits) -> Tensor:
-        if values.dtype != chunk.images.dtype:
-            return stretched(values, mask, 1, find_limits(values, mask, chunk.value_range, name))
-        if shared is None:
+        same_dtype = values.dtype == chunk.images.dtype
+        if shared is None and (same_dtype or (values.dtype in WHITE and chunk.value_range is None)):
             return scaled_pixels(values, mask, 1, name)
-        return stretched(values, mask, 1, find_limits(values, mask, shared, name))
+        return stretched(values, mask, 1, find_limits(values, mask, shared if same_dtype else chunk.value_range, name))
 
     if isinstance(frames, Tensor):
         return pixels("next_images", chunk.take(frames), chunk.mask, chunk.limits)

@@ -97,7 +97,7 @@ def bin_pixels(chunk: Chunk, kind: str, bins: int) -> tuple[Tensor, Tensor | Non
     if kind == "texture":
         low, high = TEXTURE_RANGE
         steps = torch.arange(1, bins, dtype=torch.float64, device=chunk.images.device) / bins
-        responses = _filters.texture(_color.gray(chunk), chunk.mask)
+        responses = _filters.texture(_color.to_gray(pixels), chunk.mask)
         return torch.bucketize(responses, (low * (high / low) ** steps).float(), out_int32=True), None
     dx, dy = (slope.double() for slope in _filters.derivatives(pixels, chunk.mask)[:2])
     # Bin k is centred on k / bins of a turn. The nudge keeps a direction on a bin's edge safe from rounding.

@@ -125,7 +125,7 @@ def check_values(name: str, value: object, maps: Tensor, single: bool, integers:
     """Return values as (B, C, *size). Their channel axis may be left out."""
     values = inputs.check_integer_tensor(name, value) if integers else inputs.check_tensor(name, value)
     if not integers:
-        inputs.check_known_range(name, values)
+        inputs.check_real(name, values)
     inputs.check_same_device(name, values, "labels", maps)
     batched = values[None] if single else values
     batched = batched[:, None] if batched.ndim == maps.ndim else batched

@@ -28,7 +28,8 @@ def pool(
     """Reduce the values of each region to one vector, differentiably.
 
     Args:
-        values: (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list. uint8 and uint16 are scaled to 0..1.
+        values: (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list. uint8 and uint16 are scaled to 0..1;
+            all other values are taken as they are.
         labels: the matching label maps. Masked pixels (-1) are ignored, and may hold NaN.
         reduce: "mean", "sum", "min", "max" or "std", which divides by the area.
         num_regions: R. By default, as many rows as the labels need.
@@ -49,7 +50,11 @@ def pool(
         if values.is_floating_point():
             pooled = pool_rows(values, rows.of_pixel, rows.width, reduce)
         else:
-            pooled = pool_rows(values.float(), rows.of_pixel, rows.width, reduce) / inputs.WHITE[values.dtype]
+            values, white = (
+                values.double() if values.itemsize > 2 else values.float(),
+                inputs.WHITE.get(values.dtype, 1),
+            )
+            pooled = pool_rows(values, rows.of_pixel, rows.width, reduce).float() / white
         if not pooled.isfinite().all():
             raise ValueError(
                 "values must be finite, got NaN, infinity or an overflow in a region; "

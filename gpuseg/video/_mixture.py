@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_flag, check_integer, check_positive
+from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.background import Conditions, Mixtures, mixture_step_
 from gpuseg.video import _survey
 from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
@@ -27,6 +28,7 @@ class MixtureBackground(BackgroundModel):
     deviation is at least `min_deviation`, where 1 is white, and at least the measured noise. The model learns more
     slowly under objects and faster under ghosts, and follows changes of the whole view's light at once. `radius`
     sizes the clean-up, and by default follows the frame.
+    `value_range` is (black, white); by default each stream takes it from its first frame that is not flat.
 
     >>> frames = torch.full((30, 3, 48, 64), 0.4)
     >>> frames[10:, 0, 8:24, 10:30] = 1  # a red box arrives, and stays
@@ -48,16 +50,17 @@ class MixtureBackground(BackgroundModel):
         reject_shadows: bool = True,
         follow_light: bool = True,
         radius: int | None = None,
+        value_range: ValueRange = None,
     ) -> None:
         self.n_components = check_integer("n_components", n_components, minimum=2, maximum=8)
-        super().__init__(learning_rate, radius)
+        super().__init__(learning_rate, radius, value_range)
         self.low, self.high = check_thresholds(low, high)
         self.min_deviation = check_positive("min_deviation", min_deviation)
         self.reject_shadows = check_flag("reject_shadows", reject_shadows)
         self.follow_light = check_flag("follow_light", follow_light)
 
     def extra_repr(self) -> str:
-        names = "learning_rate n_components low high min_deviation reject_shadows follow_light radius"
+        names = "learning_rate n_components low high min_deviation reject_shadows follow_light radius value_range"
         return ", ".join(f"{name}={getattr(self, name)}" for name in names.split())
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:

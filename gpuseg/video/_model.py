@@ -7,14 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from gpuseg._core.calls import retrying
-from gpuseg._core.inputs import check_finite, scaled_pixels
+from gpuseg._core.inputs import Limits, stretched
 from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.precision import full_precision
+from gpuseg._core.ranges import ValueRange, check_value_range
 from gpuseg.video import _clean_up
 from gpuseg.video._clips import check_frames
+from gpuseg.video._range import KEYS, StreamRanges, limits_at
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WHITE = 255  # the state is in 8-bit units
 MAX_CHUNK_PIXELS = 2**28  # even a chequerboard's runs then fit a graph
 
@@ -27,8 +29,9 @@ class BackgroundModel(nn.Module):
 
     picture: Tensor | None  # (C, B, H, W): channels come first, so that each is one plane of all the streams' pixels
 
-    def __init__(self, learning_rate: float, radius: int | None) -> None:
+    def __init__(self, learning_rate: float, radius: int | None, value_range: ValueRange) -> None:
         super().__init__()
+        self.value_range = check_value_range(value_range)
         self.learning_rate = learning_rate
         self.radius = None if radius is None else check_integer("radius", radius, minimum=0, maximum=64)
         self._moved_to: torch.device | None = None  # by `.to()`, which may come before there is any state
@@ -63,11 +66,12 @@ class BackgroundModel(nn.Module):
         """Forget every frame, so that the next ones may have any size."""
         self.frames_seen = 0
         self._single = False
+        self._ranges = StreamRanges()
         for name in self._shapes(1, 1, 1, 1):
             self.register_buffer(name, None)
 
     def background(self) -> Tensor:
-        """Return the scene without its moving objects, in float32 with 1 as white.
+        """Return the scene without its moving objects, in float32 with 0 as black and 1 as white.
 
         It is (C, H, W), or (B, C, H, W) if the frames had a batch axis.
         """
@@ -83,25 +87,25 @@ class BackgroundModel(nn.Module):
         clips = clips.detach()
         streams, length, _, height, width = clips.shape
         self._check_continues(clips)
-        check_finite("frames", clips, can_mask=False)
         masks = torch.empty(streams, length, height, width, dtype=torch.bool, device=clips.device)
         if masks.numel():
+            ranges, limits = self._ranges.after(clips, self.value_range)
             if self.learning_rate or not self.frames_seen:
                 self._single = single
-            self._run(clips, masks)
+            self._run(clips, masks, ranges, limits)
         return masks[0] if single else masks
 
     @torch.inference_mode()
-    def _run(self, clips: Tensor, masks: Tensor) -> None:
+    def _run(self, clips: Tensor, masks: Tensor, ranges: StreamRanges, limits: Limits) -> None:
         """Learn from each frame once. Only the clean-up, which keeps no state, is chunked and may be run again."""
         verdicts = torch.empty_like(masks, dtype=torch.uint8)
-        for frame, verdict in zip(clips.unbind(1), verdicts.unbind(1), strict=True):
-            verdict.copy_(self._see(frame))
+        for time, (frame, verdict) in enumerate(zip(clips.unbind(1), verdicts.unbind(1), strict=True)):
+            verdict.copy_(self._see(_in_levels(frame, limits_at(limits, slice(None), time))))
+            self._ranges = ranges  # only once there is a state to go with them
         radius = _clean_up.default_radius(*masks.shape[2:]) if self.radius is None else self.radius
         _clean_up_into(masks.flatten(0, 1), verdicts.flatten(0, 1), radius)
 
     def _see(self, frame: Tensor) -> Tensor:
-        frame = _in_levels(frame.transpose(0, 1))
         if self.picture is None:
             self._allocate(frame.shape, frame.device)
             self._start(self._state(), frame)
@@ -156,6 +160,7 @@ class BackgroundModel(nn.Module):
         numbers = {"format_version": FORMAT_VERSION, "frames_seen": self.frames_seen, "single": self._single}
         for name, number in numbers.items():
             destination[prefix + name] = torch.tensor(int(number), device="cpu")
+        destination.update(self._ranges.saved(prefix))
         for name, buffer in self._buffers.items():
             empty = torch.empty(0, dtype=torch.float32, device="cpu")
             destination[prefix + name] = empty if buffer is None else buffer.clone()
@@ -172,9 +177,12 @@ class BackgroundModel(nn.Module):
     ) -> None:
         """Take the saved state whole, whatever its frame size, or not at all."""
         saved = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
-        names = ["format_version", "frames_seen", "single", *self._buffers]
-        if (version := int(saved.get("format_version", FORMAT_VERSION))) != FORMAT_VERSION:
-            error_msgs.append(f"the state has format {version}, and this gpuseg reads {FORMAT_VERSION}; upgrade gpuseg")
+        version = int(saved.get("format_version", FORMAT_VERSION))
+        names = ["format_version", "frames_seen", "single", *(KEYS if version > 1 else ()), *self._buffers]
+        if not 1 <= version <= FORMAT_VERSION:
+            error_msgs.append(
+                f"the state has format {version}, and this gpuseg reads 1 to {FORMAT_VERSION}; upgrade gpuseg"
+            )
         elif set(saved) != set(names):
             missing_keys += [prefix + name for name in names if name not in saved]
             unexpected_keys += [prefix + name for name in saved if name not in names]
@@ -184,7 +192,9 @@ class BackgroundModel(nn.Module):
             error_msgs.append(mismatch)
         else:
             device = self._device() or saved["picture"].device
+            ranges = StreamRanges.loaded(saved, saved["picture"].shape[1])
             self._allocate(saved["picture"].shape, device)
+            self._ranges = ranges
             for name, buffer in self.named_buffers():
                 buffer.copy_(saved[name].detach())
             self.frames_seen, self._single = int(saved["frames_seen"]), bool(saved["single"])
@@ -222,8 +232,8 @@ def _describe(shape: tuple[int, ...]) -> str:
     return f"{streams} stream(s) of {width}x{height} pixels with {channels} channel(s)"
 
 
-def _in_levels(frame: Tensor) -> Tensor:
-    """Return a checked frame as float32 in 8-bit units, without waiting for the device."""
-    if not frame.is_floating_point():
-        return scaled_pixels(frame, None, WHITE)
-    return frame.to(torch.float32, memory_format=torch.contiguous_format, copy=True).mul_(WHITE)
+def _in_levels(frame: Tensor, limits: Limits) -> Tensor:
+    """Return a checked (B, C, H, W) frame as (C, B, H, W) float32 in 8-bit units, without waiting for the device."""
+    if isinstance(limits, Tensor):
+        return stretched(frame, None, WHITE, limits).transpose(0, 1).contiguous()
+    return stretched(frame.transpose(0, 1), None, WHITE, limits)

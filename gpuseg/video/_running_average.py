@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.background import average_step_, spread
 from gpuseg.video import _survey
 from gpuseg.video._model import WHITE, BackgroundModel, Shapes, State, check_thresholds
@@ -15,6 +16,7 @@ class RunningAverage(BackgroundModel):
     with the background, which then moves by `learning_rate * (frame - background)`, and faster where an object has
     left a ghost. A pixel is foreground if its largest absolute difference in any channel exceeds `low`, and it
     connects to one past `high`; 1 is white. `radius` sizes the clean-up, and by default follows the frame.
+    `value_range` is (black, white); by default each stream takes it from its first frame that is not flat.
 
     >>> frames = torch.zeros(6, 3, 24, 32)
     >>> frames[5, :, 8:16, 10:20] = 1
@@ -23,13 +25,20 @@ class RunningAverage(BackgroundModel):
     """
 
     def __init__(
-        self, learning_rate: float = 0.005, *, low: float = 0.12, high: float = 0.25, radius: int | None = None
+        self,
+        learning_rate: float = 0.005,
+        *,
+        low: float = 0.12,
+        high: float = 0.25,
+        radius: int | None = None,
+        value_range: ValueRange = None,
     ) -> None:
-        super().__init__(learning_rate, radius)
+        super().__init__(learning_rate, radius, value_range)
         self.low, self.high = check_thresholds(low, high)
 
     def extra_repr(self) -> str:
-        return f"learning_rate={self.learning_rate}, low={self.low}, high={self.high}, radius={self.radius}"
+        names = "learning_rate low high radius value_range"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names.split())
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
         cells = _survey.cell_shape(streams, height, width)

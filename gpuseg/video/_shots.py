@@ -7,15 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from gpuseg._core.calls import retrying
+from gpuseg._core.inputs import Limits
 from gpuseg._core.memory import chunk_length
 from gpuseg._core.parameters import check_flag, check_integer, check_number
 from gpuseg._core.precision import full_precision
+from gpuseg._core.ranges import ValueRange, check_value_range
 from gpuseg.video._clips import check_frames
 from gpuseg.video._cuts import context, hard_cuts, unflashed
 from gpuseg.video._fades import MARKS, fade_middles
+from gpuseg.video._range import KEYS, StreamRanges, limits_at
 from gpuseg.video._thumbnails import SIDE, UNIT, thumbnails
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BYTES_PER_PLANE = 250_000  # working memory for one channel of one frame
 
 
@@ -44,11 +47,14 @@ class ShotDetector(nn.Module):
     recent: Tensor  # (B, context, C, SIDE, SIDE) int32 thumbnails of the latest frames
     marks: Tensor  # (B, MARKS) int64 progress of a fade
 
-    def __init__(self, *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4) -> None:
+    def __init__(
+        self, *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4, value_range: ValueRange = None
+    ) -> None:
         super().__init__()
         self.fades = check_flag("fades", fades)
         self.threshold = check_number("threshold", threshold, maximum=1)
         self.max_flash = check_integer("max_flash", max_flash, minimum=0, maximum=16)
+        self.value_range = check_value_range(value_range)
         self.register_buffer("format_version", torch.tensor(FORMAT_VERSION, device=torch.get_default_device()))
         self.reset()
 
@@ -59,6 +65,7 @@ class ShotDetector(nn.Module):
 
     def reset(self) -> None:
         """Forget the stream."""
+        self._ranges = StreamRanges()
         self.register_buffer("frames_seen", self.format_version.new_zeros(()))
         self.register_buffer("layout", self.format_version.new_zeros(0))
         self.register_buffer("marks", self.format_version.new_zeros(0, MARKS))
@@ -75,7 +82,7 @@ class ShotDetector(nn.Module):
         return _packed(self._finish(), single)
 
     def extra_repr(self) -> str:
-        return f"fades={self.fades}, threshold={self.threshold}, max_flash={self.max_flash}"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in ("fades", "threshold", "max_flash", "value_range"))
 
     @full_precision
     def _feed(self, frames: Tensor) -> Tensor:
@@ -86,8 +93,9 @@ class ShotDetector(nn.Module):
             return self.frames_seen.new_zeros(len(clips), 0)
         seen = int(self.frames_seen)
         frames_seen = self.frames_seen + clips.shape[1]
-        found, self.recent, self.marks = self._scan(clips.detach(), seen, seen + clips.shape[1])
-        self.frames_seen = frames_seen
+        ranges, limits = self._ranges.after(clips.detach(), self.value_range)
+        found, self.recent, self.marks = self._scan(clips.detach(), limits, seen, seen + clips.shape[1])
+        self.frames_seen, self._ranges = frames_seen, ranges
         return found
 
     @full_precision
@@ -95,7 +103,7 @@ class ShotDetector(nn.Module):
         found = self.frames_seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
         if seen := int(self.frames_seen):
             filler = torch.zeros_like(self.recent[:, : self.delay, :, :1, :1], dtype=torch.uint8)
-            found, _, _ = self._scan(filler, seen, end=seen)
+            found, _, _ = self._scan(filler, None, seen, end=seen)
         self.reset()
         return found
 
@@ -116,9 +124,10 @@ class ShotDetector(nn.Module):
             self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
             self.marks = self.marks.new_full((streams, MARKS), -1)
             self.layout = torch.tensor(layout, device=device)
+            self._ranges = StreamRanges((False,) * streams)
 
     @retrying
-    def _scan(self, clips: Tensor, first: int, end: int) -> tuple[Tensor, ...]:
+    def _scan(self, clips: Tensor, limits: Limits, first: int, end: int) -> tuple[Tensor, ...]:
         """Return the boundaries, `recent` and `marks` after clips numbered from `first`, which are real below `end`."""
         kept = self.recent.shape[1]  # each chunk repeats the work on these
         frames = len(clips) * (clips.shape[1] + kept)
@@ -126,12 +135,14 @@ class ShotDetector(nn.Module):
         length = min(clips.shape[1], fitting)
         streams = max(1, fitting // (length + kept))
         results = []
-        for group, recent, marks in zip(*(t.split(streams) for t in (clips, self.recent, self.marks)), strict=True):
-            found = []
-            for index, piece in enumerate(group.split(length, 1)):
-                window = torch.cat([recent, thumbnails(piece)], 1)
-                starts, marks = self._judge(window, marks, first + index * length, end)
-                recent = window[:, piece.shape[1] :]
+        for row in range(0, len(clips), streams):
+            rows = slice(row, row + streams)
+            found, recent, marks = [], self.recent[rows], self.marks[rows]
+            for time in range(0, clips.shape[1], length):
+                piece = rows, slice(time, time + length)
+                window = torch.cat([recent, thumbnails(clips[piece], limits_at(limits, *piece))], 1)
+                starts, marks = self._judge(window, marks, first + time, end)
+                recent = window[:, -kept:]
                 found.append(starts)
             results.append((torch.cat(found, 1), recent, marks))
         return tuple(map(torch.cat, zip(*results, strict=True)))
@@ -151,30 +162,50 @@ class ShotDetector(nn.Module):
         middles, marks = fade_middles(pictures[:, before : 1 - after], judged, cuts, marks, self.max_flash)
         return starts.maximum(middles), marks
 
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update(self._ranges.saved(prefix))
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         stored = {name: state_dict[prefix + name] for name in self._buffers if prefix + name in state_dict}
-        if (version := int(stored.get("format_version", FORMAT_VERSION))) != FORMAT_VERSION:
+        if not 1 <= (version := int(stored.get("format_version", FORMAT_VERSION))) <= FORMAT_VERSION:
             raise ValueError(
-                f"state_dict has format version {version}, and this ShotDetector reads {FORMAT_VERSION}; "
+                f"state_dict has format version {version}, and this ShotDetector reads 1 to {FORMAT_VERSION}; "
                 "load it with the gpuseg that saved it"
             )
         if stored.get("recent", self.recent).shape[1] != self.recent.shape[1]:
             raise ValueError(
                 f"state_dict was saved with another max_flash than {self.max_flash}; make the detector with the same"
             )
+        ranges = {key: state_dict[prefix + key] for key in KEYS if prefix + key in state_dict}
+        if len(ranges) != len(KEYS) and stored and version > 1:
+            raise ValueError(f"state_dict of format version {version} must hold {' and '.join(KEYS)}; load it whole")
+        if stored:
+            streams = len(stored.get("recent", self.recent))
+            self._ranges = (
+                StreamRanges.loaded(ranges, streams) if stored.get("frames_seen") else StreamRanges((False,) * streams)
+            )
         for name, value in stored.items():  # the stream sets their sizes
             setattr(self, name, getattr(self, name).new_empty(value.shape))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        buffers = {key: value for key, value in state_dict.items() if key.removeprefix(prefix) not in KEYS}
+        super()._load_from_state_dict(buffers, prefix, *rest)
+        self.format_version = torch.full_like(self.format_version, FORMAT_VERSION)
 
 
 def shots(
-    frames: Tensor | Iterable[Tensor], *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4
+    frames: Tensor | Iterable[Tensor],
+    *,
+    fades: bool = False,
+    threshold: float = 0.4,
+    max_flash: int = 4,
+    value_range: ValueRange = None,
 ) -> Tensor | Shots:
     """Return the first frame of every shot after the first.
 
     A cut is a change that stands out from those around it once camera motion is taken out, and across which the
     pictures' detail correlates by less than `threshold`; raise it for more cuts. Interruptions of up to `max_flash`
     frames are passed over. `fades` adds the middle of each fade through black or white.
+    `value_range` is (black, white); by default each stream takes it from its first frame that is not flat.
 
     (T, C, H, W) frames give (N,) int64, and (B, T, C, H, W) give `Shots`. An iterable holds consecutive clips of one
     video, or of one batch, and is read in constant memory.
@@ -185,7 +216,7 @@ def shots(
     >>> shots(frames)
     tensor([10, 20])
     """
-    detector = ShotDetector(fades=fades, threshold=threshold, max_flash=max_flash)
+    detector = ShotDetector(fades=fades, threshold=threshold, max_flash=max_flash, value_range=value_range)
     is_stream = isinstance(frames, Iterable) and not isinstance(frames, str | bytes) and not hasattr(frames, "shape")
     found: list[Tensor] = []
     for clip in frames if is_stream else [frames]:

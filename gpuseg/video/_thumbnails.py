@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from gpuseg._core.inputs import WHITE, check_finite
+from gpuseg._core.inputs import WHITE, Limits, stretched
+from gpuseg.video._range import storable
 
 SIDE = 32  # cells along each axis, whatever the frame's shape
 SAMPLES = 4  # pixels read along each axis of a cell, so the cost does not grow with the frame
@@ -20,16 +21,16 @@ _PADDED = (48, 48)  # at least SIDE + MAX_SHIFT, so that no shift wraps around
 _CELLS = (-3, -2, -1)
 
 
-def thumbnails(clips: Tensor) -> Tensor:
+def thumbnails(clips: Tensor, limits: Limits = None) -> Tensor:
     """Return (B, T, C, SIDE, SIDE) int32 in `UNIT`s: the same integers for uint8 frames and their 0-1 floats."""
-    check_finite("frames", clips, can_mask=False)
     count = SIDE * SAMPLES
     middles = torch.arange(1, 2 * count, 2, device=clips.device)
     rows, columns = (middles * length // (2 * count) for length in clips.shape[-2:])
-    stored = clips.view(torch.int16) if clips.dtype == torch.uint16 else clips  # uint16 cannot be indexed
-    strips = stored.index_select(-2, rows)
-    samples = strips.gather(-1, columns.expand(*strips.shape[:-1], -1)).view(clips.dtype).float()
-    sums = avg_pool2d(samples.flatten(0, 1), SAMPLES, divisor_override=1).mul_(255 / WHITE.get(clips.dtype, 1))
+    strips = storable(clips).index_select(-2, rows)
+    samples = strips.gather(-1, columns.expand(*strips.shape[:-1], -1)).view(clips.dtype).flatten(0, 1)
+    if limits is not None:
+        samples = stretched(samples, None, 1, limits.flatten(0, 1) if isinstance(limits, Tensor) else limits)
+    sums = avg_pool2d(samples.float(), SAMPLES, divisor_override=1).mul_(255 / WHITE.get(samples.dtype, 1))
     return sums.round_().clamp_(-(2**30), 2**30).int().unflatten(0, clips.shape[:2])
 
 

@@ -13,6 +13,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, join_padded
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.constants import table
 from gpuseg.ops.nearest import pick
 from gpuseg.sift._locate import Location
@@ -30,11 +31,17 @@ Segments = Callable[[Sequence[int]], tuple[Tensor, Tensor]]  # items -> (B, S, 2
 
 @public
 def keypoints(
-    images: Tensors, keypoints: KeypointSets, *, color: Sequence[int] = (255, 255, 0), width: float = 1
+    images: Tensors,
+    keypoints: KeypointSets,
+    *,
+    color: Sequence[int] = (255, 255, 0),
+    width: float = 1,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Draw each keypoint as a circle of radius 2σ with a spoke along its angle, in lines `width` pixels wide.
 
     Takes (..., C, H, W) images with their keypoints, and returns (..., 3, H, W) uint8.
+    `value_range` is as in `overlay_boundaries`.
 
     >>> from gpuseg.sift import Keypoints
     >>> one = torch.ones(1)
@@ -53,7 +60,7 @@ def keypoints(
         segments = torch.stack([path[:, :, :-1], path[:, :, 1:]], 3).flatten(1, 2)
         return segments, batch.valid.repeat_interleave(CIRCLE_SIDES + 1, 1)
 
-    return _draw(images, "keypoints", len(sets), circles, color, width)
+    return _draw(images, "keypoints", len(sets), circles, color, width, value_range)
 
 
 @public
@@ -64,10 +71,12 @@ def outline(
     *,
     color: Sequence[int] = (0, 255, 0),
     width: float = 3,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Draw on images b the border of an image a of `size` (H, W), where `sift.locate(a, b)` found it.
 
     Returns (..., 3, H, W) uint8. Nothing is drawn where nothing was found.
+    `value_range` is as in `overlay_boundaries`.
 
     >>> shift = torch.tensor([[1, 0, 1.5], [0, 1, 1.5], [0, 0, 1]])
     >>> location = Location(shift, torch.tensor(True), None, None, None)
@@ -90,7 +99,7 @@ def outline(
         ends = ends.where(depth >= limit, cut)
         return ends[..., :2] / ends[..., 2:], (depth > limit).flatten(2).any(2)
 
-    return _draw(images, "location", sum(map(len, transforms)), edges, color, width)
+    return _draw(images, "location", sum(map(len, transforms)), edges, color, width, value_range)
 
 
 @public
@@ -104,11 +113,12 @@ def matches(
     limit: int | None = 200,
     color: Sequence[int] = (255, 255, 0),
     width: float = 1,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Set images a and b side by side, and join their matched keypoints with lines.
 
     `matches` comes from `sift.match`, or from `sift.locate` to draw its inliers. Of more than `limit`, an even
-    sample is drawn. Returns (..., 3, max(H), sum(W)) uint8.
+    sample is drawn. Returns (..., 3, max(H), sum(W)) uint8. `value_range` is as in `overlay_boundaries`.
 
     >>> from gpuseg.sift import Keypoints, match
     >>> ones = torch.ones(2)
@@ -124,7 +134,7 @@ def matches(
     tables = [(indices[None], valid[None]) if valid.ndim == 1 else (indices, valid) for indices, valid in tables]
     if (count := sum(len(valid) for _, valid in tables)) != pairs.count:
         raise ValueError(f"matches must be of {pairs.count} pair(s), as a and b are, got {count}")
-    left, right = _shown("images_a", images_a, pairs.a), _shown("images_b", images_b, pairs.b)
+    left, right = _shown("images_a", images_a, pairs.a, value_range), _shown("images_b", images_b, pairs.b, value_range)
     canvases, shifts = _side_by_side(left, right, pairs)
 
     def lines(items: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -135,10 +145,12 @@ def matches(
         rank, total = shown.cumsum(1) * most, shown.sum(1, keepdim=True).clamp_(min=1)
         return torch.stack([source, target], 2), shown & (rank // total > (rank - most) // total)
 
-    return _draw(canvases, "matches", count, lines, color, width)
+    return _draw(canvases, "matches", count, lines, color, width, None)
 
 
-def _draw(images: Tensors, name: str, count: int, segments: Segments, color: object, width: object) -> Any:
+def _draw(
+    images: Tensors, name: str, count: int, segments: Segments, color: object, width: object, value_range: ValueRange
+) -> Any:
     channels, thickness = check_color(color), check_number("width", width, minimum=1, maximum=256)
 
     def draw(chunk: Chunk) -> Tensor:
@@ -146,11 +158,11 @@ def _draw(images: Tensors, name: str, count: int, segments: Segments, color: obj
         check_same_device(name, ends, "images", chunk.images)
         return draw_segments(_rgb(chunk), ends, shown, channels, thickness)
 
-    return _checked("images", images, name, count).map(draw, bytes_per_pixel=48, bytes_per_value=8)
+    return _checked("images", images, name, count, value_range).map(draw, bytes_per_pixel=48, bytes_per_value=8)
 
 
-def _checked(name: str, images: Any, other_name: str, count: int) -> Batch:
-    batch = Batch(images=images)
+def _checked(name: str, images: Any, other_name: str, count: int, value_range: ValueRange) -> Batch:
+    batch = Batch(images=images, value_range=value_range)
     if batch.spatial_dims != 2:
         raise ValueError(f"{name} must be 2-D images, got volumes; pass a slice")
     if len(batch) != count:
@@ -159,11 +171,11 @@ def _checked(name: str, images: Any, other_name: str, count: int) -> Batch:
 
 
 def _rgb(chunk: Chunk) -> Tensor:
-    return eight_bit_rgb(chunk.images, chunk.mask)
+    return eight_bit_rgb(chunk, chunk.mask)
 
 
-def _shown(name: str, images: Tensors, sets: Sets) -> Any:
-    return _checked(name, images, sets.name, len(sets)).map(_rgb, bytes_per_pixel=8, bytes_per_value=8)
+def _shown(name: str, images: Tensors, sets: Sets, value_range: ValueRange) -> Any:
+    return _checked(name, images, sets.name, len(sets), value_range).map(_rgb, bytes_per_pixel=8, bytes_per_value=8)
 
 
 def _side_by_side(left: Any, right: Any, pairs: Pairs) -> tuple[Any, list[int]]:

@@ -8,9 +8,10 @@ from torch import Tensor
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import scaled_pixels
+from gpuseg._core.inputs import stretched
 from gpuseg._core.labels import MASKED, renumber
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.ranges import ValueRange, find_limits, unless_own
 from gpuseg._core.seeds import check_seed
 from gpuseg.regions._boundaries import mark_boundaries
 
@@ -20,11 +21,17 @@ DARKEST_RANDOM = 48  # of 255 in each channel, so that no region looks masked
 
 @public
 def overlay_boundaries(
-    images: Tensors, labels: Tensors, *, color: Sequence[int] = (255, 255, 0), thin: bool = False
+    images: Tensors,
+    labels: Tensors,
+    *,
+    color: Sequence[int] = (255, 255, 0),
+    thin: bool = False,
+    value_range: ValueRange = None,
 ) -> Tensor | list[Tensor]:
     """Draw `regions.boundaries(labels, thin=thin)` over the images, in an RGB `color` of 0 to 255.
 
     Takes (..., C, H, W) images with their (..., H, W) labels, and returns (..., 3, H, W) uint8.
+    `value_range` is (black, white), and by default is settled for each image; see docs/conventions.md.
 
     >>> overlay_boundaries(torch.zeros(1, 4), torch.tensor([[0, 0, 1, 1]]))[0].tolist()
     [[0, 255, 255, 0]]
@@ -32,20 +39,21 @@ def overlay_boundaries(
     channels = check_color(color)
 
     def draw(chunk: Chunk) -> Tensor:
-        picture = eight_bit_rgb(chunk.images, chunk.labels != MASKED)
+        picture = eight_bit_rgb(chunk, chunk.labels != MASKED)
         lines = mark_boundaries(chunk.labels, thin)
         for plane, value in zip(picture.unbind(1), channels, strict=True):
             plane.masked_fill_(lines, value)
         return picture
 
-    return Batch(images=images, labels=labels).map(draw, bytes_per_pixel=56)
+    return Batch(images=images, labels=labels, value_range=value_range).map(draw, bytes_per_pixel=56)
 
 
 @public
-def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
+def mean_colors(images: Tensors, labels: Tensors, *, value_range: ValueRange = None) -> Tensor | list[Tensor]:
     """Fill every region with its mean colour.
 
     Takes (..., C, H, W) images with their (..., H, W) labels, and returns (..., 3, H, W) uint8.
+    `value_range` is (black, white), and by default is settled for each image; see docs/conventions.md.
 
     >>> image = torch.tensor([[10, 30, 200]], dtype=torch.uint8)
     >>> mean_colors(image, torch.tensor([[5, 5, 9]]))[0].tolist()
@@ -54,7 +62,7 @@ def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
 
     def fill(chunk: Chunk) -> Tensor:
         # Sums of 16-bit integers are exact, so the order in which CUDA adds them does not matter.
-        values = _shown_channels(chunk.images, chunk.labels != MASKED, white=65535).long().flatten(2)  # (B, C, N)
+        values = _shown_channels(chunk, chunk.labels != MASKED, white=65535).long().flatten(2)  # (B, C, N)
         slot = renumber(chunk.labels).flatten(1)[:, None] + 1  # (B, 1, N); masked pixels share slot 0
         slots = int(slot.max()) + 1 if len(slot) else 1
         areas = slot.new_zeros(len(slot), 1, slots).scatter_add_(2, slot, torch.ones_like(slot))
@@ -64,7 +72,7 @@ def mean_colors(images: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
         means = ((sums + divisor // 2) // divisor).to(torch.uint8)
         return _as_rgb(means.gather(2, slot).unflatten(2, chunk.size))
 
-    return Batch(images=images, labels=labels).map(fill, bytes_per_pixel=112)
+    return Batch(images=images, labels=labels, value_range=value_range).map(fill, bytes_per_pixel=112)
 
 
 @public
@@ -88,14 +96,18 @@ def random_colors(labels: Tensors, *, seed: int = 0) -> Tensor | list[Tensor]:
     return Batch(labels=labels).map(fill, bytes_per_pixel=96)
 
 
-def eight_bit_rgb(images: Tensor, mask: Tensor | None) -> Tensor:
-    """Return (B, C, *size) images as (B, 3, *size) uint8, black outside the mask."""
-    return _as_rgb(_shown_channels(images, mask, white=255).to(torch.uint8))
+def eight_bit_rgb(chunk: Chunk, mask: Tensor | None) -> Tensor:
+    """Return a chunk's images as a new (B, 3, *size) uint8 tensor, black outside the mask."""
+    if chunk.images.dtype == torch.uint8 and unless_own(chunk.value_range, torch.uint8) is None:
+        shown = chunk.images[:, :3].clone(memory_format=torch.contiguous_format)
+        return _as_rgb(shown if mask is None else shown.mul_(mask[:, None]))
+    return _as_rgb(_shown_channels(chunk, mask, white=255).to(torch.uint8))
 
 
-def _shown_channels(images: Tensor, mask: Tensor | None, white: int) -> Tensor:
+def _shown_channels(chunk: Chunk, mask: Tensor | None, white: int) -> Tensor:
     """Return up to three channels as whole numbers from 0 to `white`, and 0 where masked."""
-    return scaled_pixels(images[:, :3], mask, white).clamp_(0, white).round_()
+    limits = find_limits(chunk.images, mask, chunk.value_range, shown=3)
+    return stretched(chunk.images[:, :3], mask, white, limits).clamp_(0, white).round_()
 
 
 def _as_rgb(picture: Tensor) -> Tensor:
