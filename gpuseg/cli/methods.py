@@ -11,7 +11,7 @@ import typer
 
 # Functions of gpuseg.segment with their defaults, which are repeated here so that --help needs no torch.
 METHODS: dict[str, dict[str, object]] = {
-    "felzenszwalb": {"k": 300, "sigma": 0.8, "min_size": 20, "connectivity": None, "metric": "euclidean"},
+    "felzenszwalb": {"k": 300, "sigma": None, "min_size": 20, "connectivity": None, "metric": "euclidean"},
     "kmeans": {
         "n_clusters": 8,
         "metric": "euclidean",
@@ -30,7 +30,7 @@ METHODS: dict[str, dict[str, object]] = {
         "connected": False,
     },
     "mean_shift": {
-        "spatial_bandwidth": 8,
+        "spatial_bandwidth": None,
         "color_bandwidth": None,
         "min_size": 100,
         "connected": True,
@@ -72,6 +72,12 @@ def value_range_of(text: str | None) -> tuple[float, float] | None:
     if len(numbers := numbers_of("--value-range", text, "0,4095")) != 2:
         raise ValueError(f"--value-range must be two numbers, black and white, such as 0,4095, got {text!r}")
     return numbers[0], numbers[1]
+
+
+def channels_of(text: str | None) -> list[int] | None:
+    if text is not None and not all(number.strip().isdecimal() for number in text.split(",")):
+        raise ValueError(f"--channels must be numbers from 0 with commas between, such as 3,2,1, got {text!r}")
+    return None if text is None else [int(number) for number in text.split(",")]
 
 
 def flag(parameter: str) -> str:

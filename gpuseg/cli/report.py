@@ -2,8 +2,11 @@
 
 import logging
 import re
+import statistics
 import sys
 import time
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 
 SECONDS_BETWEEN_LINES = 5  # of progress, when stderr is a file or a pipe
 SECONDS_BETWEEN_DRAWINGS = 0.05  # of the bar
+KINDS_SHOWN = 4
 # Control characters would command the terminal, and surrogates stand for bytes that are not text.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -38,7 +42,8 @@ def report(job: "SegmentJob", output: str) -> int:
 
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     on_terminal = sys.stderr.isatty()
-    written = skipped = failed = pixels = 0
+    written = skipped = failed = outdated = pixels = 0
+    regions: Counter[int] = Counter()
     start = last_line = time.perf_counter()
 
     def throughput(images: int) -> str:
@@ -58,6 +63,8 @@ def report(job: "SegmentJob", output: str) -> int:
                     skipped += 1
                 else:
                     written, pixels = written + 1, pixels + outcome.pixels
+                    regions[outcome.regions or 0] += 1
+                    outdated += outcome.outdated
                 for note in outcome.notes:
                     say(f"note: {outcome.path} {note}")
             if time.perf_counter() - last_line >= (SECONDS_BETWEEN_DRAWINGS if on_terminal else SECONDS_BETWEEN_LINES):
@@ -69,8 +76,19 @@ def report(job: "SegmentJob", output: str) -> int:
     say(
         f"Segmented {written:,} of {len(job):,} images into {output} on {job.place} "
         f"in {time.perf_counter() - start:,.1f} s ({throughput(written)})"
+        + (f"; a median of {statistics.median(regions.elements()):,.0f} regions" if regions else "")
+        + (f"; {outdated:,} redone, as an earlier release read them differently" if outdated else "")
+        + (f"; {job.deleted:,} results of other settings deleted" if job.deleted else "")
+        + (f"; {_passed_over(job.passed_over)}" if job.passed_over else "")
         + (f"; {skipped:,} already done" if skipped else "")
         + (f"; {failed:,} failed, listed in {Path(output, FAILURES_NAME)}" if failed else ""),
         sys.stdout,
     )
     return failed
+
+
+def _passed_over(counts: Mapping[str, int]) -> str:
+    kinds = [suffix or "no suffix" for suffix, _ in Counter(counts).most_common(KINDS_SHOWN)]
+    return (
+        f"{sum(counts.values()):,} other file(s) skipped ({', '.join(kinds + ['...'] * (len(counts) > KINDS_SHOWN))})"
+    )

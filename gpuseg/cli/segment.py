@@ -1,6 +1,5 @@
 """`gpuseg segment`: from image files to label files."""
 
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuseg.cli._common import DeviceOption
-from gpuseg.cli.methods import METHODS, flag, method_option, method_parameters, spacing_parameter
+from gpuseg.cli._wording import in_command_terms
+from gpuseg.cli.methods import (
+    METHODS,
+    ValueRangeOption,
+    channels_of,
+    method_option,
+    method_parameters,
+    spacing_parameter,
+    value_range_of,
+)
 
 if TYPE_CHECKING:
     from gpuseg.jobs import SegmentJob
@@ -33,13 +41,22 @@ def segment(
         str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,
     orient: Annotated[bool, typer.Option(help="Turn images upright, as their EXIF or TIFF tags say.")] = True,
-    volumes: Annotated[bool, typer.Option("--volumes", help="Read multi-page TIFF and .npy files as volumes.")] = False,
+    volumes: Annotated[bool, typer.Option("--volumes", help="Read untagged TIFF and .npy files as volumes.")] = False,
     spacing: Annotated[
         str | None, typer.Option(metavar="[D,]H,W", help="A pixel's extent along each axis, such as 2.5,1,1.")
     ] = None,
+    value_range: ValueRangeOption = None,
+    channels: Annotated[str | None, typer.Option(metavar="0,1,2", help="The channels to segment, from 0.")] = None,
+    nodata: Annotated[float | None, typer.Option(help="Leave out the pixels of this value.")] = None,
+    mask: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Leave out the pixels that are 0 in this file, or folder of them."),
+    ] = None,
     method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "felzenszwalb",
     k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
-    sigma: Annotated[float | None, method_option("sigma", "The blur before segmenting, in pixels.")] = None,
+    sigma: Annotated[
+        float | None, method_option("sigma", "The blur, in pixels or the spacing's units; 0.8 pixels for felzenszwalb.")
+    ] = None,
     min_size: Annotated[int | None, method_option("min_size", "The fewest pixels in a region.")] = None,
     connectivity: Annotated[
         int | None, method_option("connectivity", "4 or 8 neighbours; by default 8 for felzenszwalb, else 4.")
@@ -57,7 +74,8 @@ def segment(
     tol: Annotated[float | None, method_option("tol", "The change at which iterations stop.")] = None,
     seed: Annotated[int | None, method_option("seed", "Of the random start.")] = None,
     spatial_bandwidth: Annotated[
-        float | None, method_option("spatial_bandwidth", "The window's radius, in pixels.")
+        float | None,
+        method_option("spatial_bandwidth", "The window's radius, in pixels or the spacing's units; 8 pixels."),
     ] = None,
     color_bandwidth: Annotated[
         float | None, method_option("color_bandwidth", "Its radius in colour, with 1 as white; by default 0.1 for RGB.")
@@ -89,12 +107,15 @@ def segment(
             inputs,
             output,
             function,
-            parameters | spacing_parameter(function, spacing),
+            parameters | spacing_parameter(function, spacing) | {"value_range": value_range_of(value_range)},
             device=device,
             overlay=overlay,
             overwrite=overwrite,
             orient=orient,
             volumes=volumes,
+            channels=channels_of(channels),
+            nodata=nodata,
+            mask=mask,
             workers=workers,
             scheduler=scheduler,
             distributed=under_torchrun(),
@@ -119,14 +140,14 @@ def _run(make_job: Callable[[], "SegmentJob"], output: str, *, speaks: bool) -> 
     quiet_codecs()
     try:
         job = make_job()
+        job.wording = in_command_terms
         failed = report(job, output) if speaks else sum(outcome.error is not None for outcome in job)
     except RunStopped as error:
         status, message = STOPPED, str(error)
     except OSError as error:
         status, message = REFUSED, f"cannot read {error.filename}: {error.strerror}"
     except (ValueError, TypeError) as error:
-        # The library names a parameter as Python spells it.
-        status, message = REFUSED, re.sub(r"^\w+(?=( of \w+)? must )", lambda name: flag(name[0]), str(error))
+        status, message = REFUSED, in_command_terms(str(error))
     else:
         return SOME_FAILED if failed else 0
     if speaks:

@@ -12,6 +12,7 @@ from gpuseg._core.labels import MASKED
 from gpuseg.io._files import FilePath, check_size, is_tiff, open_header, reading
 from gpuseg.io._images import read_frame, warn_of_notes
 from gpuseg.io._labels import read_labels
+from gpuseg.io._nifti import is_nifti
 from gpuseg.io._tiff import first_series
 
 MAT = ".mat"
@@ -64,7 +65,9 @@ def read_mask(path: FilePath, *, orient: bool = True) -> Tensor:
 def read_regions(path: FilePath) -> Tensor:
     """Read what `read_labels` does, and also maps stored as floats, with alpha, or as one colour per region."""
     with reading(path) as file:
-        if is_tiff(file):
+        if is_nifti(file):
+            is_plain = True
+        elif is_tiff(file):
             with tifffile.TiffFile(file) as tiff:
                 series = first_series(tiff)
                 is_plain = series.keyframe.samplesperpixel == 1 and series.dtype.kind in "biu"

@@ -1,13 +1,16 @@
-"""Image files to arrays, whatever their format. Nothing here needs torch."""
+"""Image files to arrays, whatever their format, with what they say about themselves. Nothing here needs torch."""
 
+from collections.abc import Sequence
 from io import BufferedReader
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.io import _npy, _pillow, _tiff, _tiff_stack
+from gpuseg.io import _dicom, _nifti, _npy, _pillow, _tiff, _tiff_stack
 from gpuseg.io._files import FilePath, is_tiff, reading
-from gpuseg.io._raster import Raster, upright
+from gpuseg.io._places import Calibration, Georeference, Place
+from gpuseg.io._raster import Raster, holds_data, upright
 
 
 class Decoded(NamedTuple):
@@ -15,38 +18,74 @@ class Decoded(NamedTuple):
 
     pixels: np.ndarray  # (C, [D,] H, W)
     alpha: np.ndarray | None  # ([D,] H, W)
+    mask: np.ndarray | None  # ([D,] H, W), False where transparent or without data; None when no pixel is
     notes: tuple[str, ...]  # what the file holds that was left out
-
-    @property
-    def mask(self) -> np.ndarray | None:
-        """False where fully transparent; None when no pixel is."""
-        return None if self.alpha is None or self.alpha.all() else self.alpha != 0
+    spacing: tuple[float, ...] | None  # a volume's own (D, H, W)
+    place: Place | None  # what its labels should carry
+    is_plain: bool  # nothing but its first pixels and their transparency had a say
 
 
-def decode(path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False) -> Decoded:
-    """Decode the file at `path`, or its `content`."""
+class Reading(NamedTuple):
+    """How to read a file."""
+
+    orient: bool = True
+    volume: bool | None = False  # None reads a volume if the file says that it is one
+    channels: Sequence[int] | None = None
+    nodata: float | None = None  # in place of the file's own
+
+
+AS_A_PICTURE = Reading()
+
+
+def decode(
+    path: FilePath, content: bytes | None = None, how: Reading = AS_A_PICTURE, slices: Sequence[str] = ()
+) -> Decoded:
+    """Decode the file at `path`, or its `content`. For a DICOM series, `slices` names all its files."""
     with reading(path, content) as file:
-        tags_its_bands = is_tiff(file)
-        pixels, alpha, orientation, more_frames = _raster(file, volume)
+        if slices:
+            raster = _dicom.decode([Path(path).with_name(name) for name in slices], how.volume)
+        else:
+            raster = _raster(file, how.volume)
+        if isinstance(raster.place, Georeference) and (sidecar := Path(f"{path}.msk")).is_file():
+            raster = raster._replace(valid=decode(sidecar).pixels[0] != 0)  # GDAL's mask band, kept beside the file
+        return _interpreted(raster, how)
+
+
+def _raster(file: BufferedReader, volume: bool | None) -> Raster:
+    if _npy.is_npy(file):
+        return _npy.decode(file, bool(volume))
+    if _dicom.is_dicom(file):  # before TIFF, as a slide may be both
+        return _dicom.decode([file], volume)
+    if is_tiff(file):
+        is_volume = _tiff_stack.is_z_stack(file) if volume is None else volume
+        return _tiff_stack.decode(file) if is_volume else _tiff.decode(file)
+    if _nifti.is_nifti(file):
+        return _nifti.decode(file, volume)
+    if volume:
+        raise ValueError("it is neither a TIFF nor a .npy, NIfTI or DICOM file, and only those are read as volumes")
+    return _pillow.decode(file)
+
+
+def _interpreted(raster: Raster, how: Reading) -> Decoded:
+    pixels, alpha, spacing, place = raster.pixels, raster.alpha, raster.spacing, raster.place
+    if how.channels is not None:
+        if max(how.channels) >= (count := pixels.shape[-1]):
+            raise ValueError(f"it has {count} channel(s), counted from 0, so there is no channel {max(how.channels)}")
+        pixels = pixels[..., list(how.channels)]
+    with_data = holds_data(pixels, raster.nodata if how.nodata is None else how.nodata)
+    masks = [one for one in (raster.valid, with_data) if one is not None and not one.all()]
+    is_plain = raster.is_plain and not masks and place is None
+    masks += [] if alpha is None or alpha.all() else [alpha != 0]
 
     def turned(planes: np.ndarray) -> np.ndarray:  # (..., H, W)
-        if not orient or orientation in (None, 1):
+        if not how.orient or raster.orientation in (None, 1):
             return planes
-        return np.moveaxis(upright(np.moveaxis(planes, (-2, -1), (0, 1)), orientation), (0, 1), (-2, -1))
+        return np.moveaxis(upright(np.moveaxis(planes, (-2, -1), (0, 1)), raster.orientation), (0, 1), (-2, -1))
 
-    several = "volumes" if volume else "frames or pages"
-    notes = [f"has several {several}, and only the first was read"] if more_frames else []
-    # Some programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
-    if tags_its_bands and alpha is not None and ((alpha > 0) & (alpha < alpha.max())).mean() > 0.5:
-        notes.append("has a band that is tagged as alpha and was left out; if it is data, tag it as unspecified")
-    return Decoded(turned(np.moveaxis(pixels, -1, 0)), None if alpha is None else turned(alpha), tuple(notes))
-
-
-def _raster(file: BufferedReader, volume: bool) -> Raster:
-    if _npy.is_npy(file):
-        return _npy.decode(file, volume)
-    if is_tiff(file):
-        return _tiff_stack.decode(file) if volume else _tiff.decode(file)
-    if volume:
-        raise ValueError("it is neither a TIFF nor a .npy file, and only those are read as volumes")
-    return _pillow.decode(file)
+    if how.orient and raster.orientation in (5, 6, 7, 8) and isinstance(place, Calibration):
+        place, spacing = place.transposed(), spacing and (spacing[0], spacing[2], spacing[1])
+    several = "volumes" if pixels.ndim == 4 else "frames or pages"
+    notes = raster.notes + (f"has several {several}, and only the first was read",) * bool(raster.more_frames)
+    mask = turned(np.logical_and.reduce(masks)) if masks else None
+    alpha = None if alpha is None else turned(alpha)
+    return Decoded(turned(np.moveaxis(pixels, -1, 0)), alpha, mask, notes, spacing, place, is_plain)

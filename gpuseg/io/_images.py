@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
-from gpuseg.io._decode import decode
+from gpuseg.io._decode import Reading, decode
+from gpuseg.io._dicom import find_series, may_be_dicom
 from gpuseg.io._encode import encode_jpeg, encode_png
 from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
 
@@ -18,7 +19,7 @@ class Frame(NamedTuple):
     """The first picture of a file, or its volume."""
 
     image: Tensor  # (C, H, W), or (1, C, D, H, W)
-    mask: Tensor | None  # (H, W) or (1, D, H, W), False where fully transparent; None when no pixel is
+    mask: Tensor | None  # (H, W) or (1, D, H, W), False where transparent or without data; None when no pixel is
     notes: tuple[str, ...]  # what the file holds that was left out
 
 
@@ -49,7 +50,7 @@ def decode_image(data: bytes, *, orient: bool = True) -> Tensor:
 
 
 def read_volume(path: FilePath, *, orient: bool = True) -> Tensor:
-    """Read a multi-page TIFF or a .npy file as (1, C, D, H, W), which the segmenters take as one volume.
+    """Read a TIFF, .npy, NIfTI or DICOM file, or a folder with one DICOM series, as one volume (1, C, D, H, W).
 
     Values are those of `read_image`. An ImageJ or OME file with depth and time gives its first volume, with a warning.
 
@@ -70,14 +71,37 @@ def warn_of_notes(path: FilePath, frame: Frame) -> Frame:
 
 def read_frame(path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False) -> Frame:
     """Read what `read_image` or `read_volume` does, and what it leaves out."""
-    decoded = decode(path, content, orient=orient, volume=volume)
+    path, slices = _series_in(Path(path)) if volume and Path(path).is_dir() else (path, [])
+    decoded = decode(path, content, Reading(orient, volume), slices)
     batch, mask = (None,) * volume, decoded.mask
     return Frame(as_tensor(decoded.pixels[batch]), None if mask is None else as_tensor(mask[batch]), decoded.notes)
 
 
+def _series_in(folder: Path) -> tuple[Path, list[str]]:
+    names = [path.name for path in folder.iterdir() if may_be_dicom(path.suffix.lower()) and path.is_file()]
+    series = find_series(folder, [name for name in names if not name.startswith(".")])
+    if len(series := [one for one in series if len(one) > 1] or series) != 1:
+        raise ValueError(f"cannot read {folder}: it holds {len(series)} DICOM series, and a volume is one")
+    return folder / series[0][0], series[0]
+
+
+def read_valid(path: FilePath, *, orient: bool = True, volume: bool = False) -> Tensor:
+    """Return the `mask` that goes with `read_image`, or with `read_volume` if `volume`: False where a pixel is
+    transparent, NaN, the file's no-data value or outside its mask band.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/gap.npy", np.array([[1, np.nan]]))
+    ...     read_valid(f"{folder}/gap.npy").tolist()
+    [[True, False]]
+    """
+    image, mask, _ = read_frame(path, orient=orient, volume=volume)
+    return torch.ones_like(image.select(int(volume), 0), dtype=torch.bool) if mask is None else mask
+
+
 def read_with_alpha(path: FilePath) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
     """Return a file's (C, H, W) image, its (H, W) alpha if it has one, and notes on what was left out."""
-    pixels, alpha, notes = decode(path)
+    pixels, alpha, _, notes = decode(path)[:4]
     return as_tensor(pixels), None if alpha is None else as_tensor(alpha), notes
 
 

@@ -1,7 +1,7 @@
 """Label arrays to the bytes of label files and back. docs/formats.md specifies them. Nothing here needs torch."""
 
 import zipfile
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,10 +9,12 @@ import numpy as np
 import tifffile
 from numpy.lib import format as npy
 
+from gpuseg.io import _nifti
 from gpuseg.io._encode import encode_png
-from gpuseg.io._files import FilePath, check_size, is_tiff, open_header, reading
+from gpuseg.io._files import SOFTWARE, FilePath, check_size, is_tiff, open_header, reading
 from gpuseg.io._npy import read_header
 from gpuseg.io._tiff import check_whole, first_series
+from gpuseg.io._tiff_stack import check_no_page_is_lost
 
 PNG_MASKED = 65535  # -1 in 16 bits
 NPZ_SIGNATURE, NPZ_ARRAY = b"PK\3\4", "labels.npy"
@@ -24,14 +26,6 @@ def fits_png(labels: np.ndarray) -> bool:
 
 def as_png(labels: np.ndarray, software: str) -> bytes:
     return encode_png(labels.astype(np.uint16), software, flat=True)
-
-
-def as_tiff(labels: np.ndarray, software: str) -> bytes:
-    file = BytesIO()
-    tifffile.imwrite(
-        file, labels.astype(np.int32, copy=False), photometric="minisblack", compression="zlib", software=software
-    )
-    return file.getvalue()
 
 
 def as_npz(labels: np.ndarray) -> bytes:
@@ -47,14 +41,20 @@ def read_label_array(path: FilePath, content: bytes | None = None) -> np.ndarray
     with reading(path, content) as file:
         if file.peek(len(NPZ_SIGNATURE)).startswith(NPZ_SIGNATURE):
             return _as_int64(_read_npz(file))
+        if _nifti.is_nifti(file):
+            return _as_int64(_read_nifti(file))
         return _as_int64(_read_tiff(file)) if is_tiff(file) else _read_png(file)
 
 
-def is_whole_tiff(path: Path) -> bool:
-    """Tell whether a label TIFF has all its data, without decoding any."""
+def is_whole(path: Path) -> bool:
+    """Tell whether a label TIFF or NIfTI file has all its data. Only the latter has to be decoded for that."""
     try:
-        with reading(path) as file, tifffile.TiffFile(file) as tiff:
-            _whole_series(tiff)
+        with reading(path) as file:
+            if is_tiff(file):
+                with tifffile.TiffFile(file) as tiff:
+                    _whole_series(tiff)
+            else:
+                _read_nifti(file)
     except ValueError:
         return False
     return True
@@ -89,7 +89,20 @@ def _read_npz(file: BinaryIO) -> np.ndarray:
 
 def _read_tiff(file: BinaryIO) -> np.ndarray:
     with tifffile.TiffFile(file) as tiff:
-        return _whole_series(tiff).asarray()
+        series = _whole_series(tiff)
+        is_our_volume = (
+            series.kind in ("imagej", "ome") and series.ndim == 3 and series.keyframe.software.startswith(SOFTWARE)
+        )
+        return series.asarray()[None] if is_our_volume else series.asarray()  # those formats have no batch axis
+
+
+def _read_nifti(file: BufferedReader) -> np.ndarray:
+    values = _nifti.decode(file, None).pixels
+    if values.shape[-1] != 1 or (values.dtype.kind == "f" and (values != values.round()).any()):  # masks come as floats
+        raise ValueError(
+            f"it has {values.shape[-1]} band(s) of {values.dtype}, and labels are one band of whole numbers"
+        )
+    return values[None, ..., 0] if values.ndim == 4 else values[..., 0]
 
 
 def _as_int64(labels: np.ndarray) -> np.ndarray:
@@ -105,6 +118,8 @@ def _whole_series(tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:
             f"it has {series.keyframe.samplesperpixel} band(s) of {series.dtype}, and labels are one band of integers"
         )
     check_size(series.shape)
+    if tiff.is_imagej or tiff.is_ome:
+        check_no_page_is_lost(tiff, series)
     for page in series:
         check_whole(page)
     if tiff.shaped_metadata and tuple(tiff.shaped_metadata[0]["shape"]) != series.shape:

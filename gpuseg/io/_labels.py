@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gpuseg._core.inputs import check_integer_tensor
 from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, check_size, write_file
-from gpuseg.io._label_files import PNG_MASKED, as_png, as_tiff, fits_png, read_label_array
+from gpuseg.io._label_files import PNG_MASKED, as_png, fits_png, read_label_array
+from gpuseg.io._places import encode_tiff
 
 
 def write_labels(path: FilePath, labels: Tensor, *, software: str = SOFTWARE) -> None:
@@ -35,13 +36,13 @@ def write_labels(path: FilePath, labels: Tensor, *, software: str = SOFTWARE) ->
             f"a PNG holds (H, W) labels from -1 to {PNG_MASKED - 1:,}, got shape {array.shape} with values from "
             f"{int(array.min()):,} to {int(array.max()):,}; write them to {path.with_suffix('.tif')}"
         )
-    write_file(path, (as_png if is_png else as_tiff)(array, software))
+    write_file(path, (as_png if is_png else encode_tiff)(array, software))
 
 
 def read_labels(path: FilePath) -> Tensor:
     """Read a label file as int64, in the shape it was written with, and with -1 where masked.
 
-    Other programs' grey or palette PNG and integer TIFF files are read as the numbers they store.
+    Other programs' grey or palette PNG, integer TIFF and NIfTI files are read as the numbers they store.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +60,7 @@ def encode_labels(labels: Tensor) -> bytes:
     b'PNG'
     """
     array = _checked(labels)
-    return (as_png if fits_png(array) else as_tiff)(array, SOFTWARE)
+    return (as_png if fits_png(array) else encode_tiff)(array, SOFTWARE)
 
 
 def decode_labels(data: bytes) -> Tensor:

@@ -8,8 +8,10 @@ import numpy as np
 
 from gpuseg._core.sizes import check_room, host_bytes
 from gpuseg.io._files import check_size
+from gpuseg.io._places import Place
 
 MAX_SAMPLES = 2**31  # pixels times bands: a Sentinel-2 tile with all 13 bands has three quarters of it
+LARGEST_MEASUREMENT = 1e15  # the segmenters' limit
 
 
 class Raster(NamedTuple):
@@ -17,6 +19,12 @@ class Raster(NamedTuple):
     alpha: np.ndarray | None  # (H, W), or (D, H, W)
     orientation: object  # the EXIF tag, which files fill with anything
     more_frames: bool
+    valid: np.ndarray | None = None  # shaped as alpha: a mask band
+    nodata: float | None = None
+    spacing: tuple[float, ...] | None = None  # of a volume
+    place: Place | None = None
+    notes: tuple[str, ...] = ()
+    is_plain: bool = True  # the first pixels in the file, as they are stored
 
 
 def check_samples(size: Sequence[int], bands: int, dtype: np.dtype) -> None:
@@ -30,6 +38,20 @@ def check_samples(size: Sequence[int], bands: int, dtype: np.dtype) -> None:
             "keep fewer bands or cut it into tiles"
         )
     check_room("it", 2 * samples * dtype.itemsize, "cpu", host_bytes(), "cut it into tiles")  # decoded, and reordered
+
+
+def holds_data(pixels: np.ndarray, nodata: float | None) -> np.ndarray | None:
+    """Return which of (..., C) pixels are numbers other than `nodata`; None if all must be."""
+    found = None
+    if pixels.dtype.kind == "f":  # NaN and infinity, and the fill values near the type's limit
+        found = (np.abs(pixels) <= min(LARGEST_MEASUREMENT, float(np.finfo(pixels.dtype).max))).all(-1)
+    if nodata is not None:
+        with np.errstate(over="ignore"):
+            is_fill = pixels == (pixels.dtype.type(nodata) if pixels.dtype.kind == "f" else np.float64(nodata))
+        # One band at black, or at an 8-bit white, is a colour. One at -9999 spoils the pixel.
+        differs = ~is_fill.all(-1) if nodata == 0 or pixels.itemsize == 1 else ~is_fill.any(-1)
+        found = differs if found is None else found & differs
+    return found
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -8,7 +8,8 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage, TiffPageSeries
 
 from gpuseg.io import _pillow
-from gpuseg.io._raster import Raster, check_samples, stretch, upright
+from gpuseg.io._places import calibration_of, georeference_of, nodata_of
+from gpuseg.io._raster import Raster, check_samples, holds_data, stretch, unpremultiplied, upright
 
 DEVICE_COLORS = (
     PHOTOMETRIC.MINISWHITE,
@@ -17,6 +18,8 @@ DEVICE_COLORS = (
     PHOTOMETRIC.PALETTE,
     PHOTOMETRIC.SEPARATED,
 )
+RAW_COLORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+RAW = "it holds a camera's raw data beside a preview; develop it to a TIFF or a JPEG"
 ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
@@ -28,6 +31,8 @@ def decode(file: BinaryIO) -> Raster:
         bands = len(band_pages) * page.samplesperpixel * page.imagedepth
         check_samples((page.imagewidth, page.imagelength), bands, series.dtype)
         orientation = page.tags.valueof(274)
+        if page.photometric in RAW_COLORS or (not has_device_colors(page) and series is not tiff.series[0]):
+            raise ValueError(RAW)
         if not has_device_colors(page):
             return _decode_with_pillow(file, orientation)
 
@@ -35,15 +40,52 @@ def decode(file: BinaryIO) -> Raster:
         more_frames = (
             series.size > page.size * len(band_pages)
             or page.imagedepth > 1
-            or any(is_picture(other.keyframe) for other in tiff.series[1:])
+            or any(is_picture(other.keyframe) for other in tiff.series if other is not series)
         )
         alpha = None if alphas[0] is None else alphas[0][0]
-        return Raster(np.concatenate(colors, axis=-1)[0], alpha, orientation, more_frames)
+        raster = Raster(np.concatenate(colors, axis=-1)[0], alpha, orientation, more_frames, valid=_mask_band(page))
+        return described(raster, series, "")
+
+
+def described(raster: Raster, series: TiffPageSeries, depth_axis: str) -> Raster:
+    """Add what a file's tags say: of its alpha, of missing data, and of where it lies."""
+    page, pixels, alpha = series.keyframe, raster.pixels, raster.alpha
+    georeference, is_plain = georeference_of(page), series is page.parent.series[0]
+    kinds = [kind for kind in page.extrasamples if kind in ALPHAS]
+    if alpha is not None and alpha.dtype == bool:
+        raster = raster._replace(alpha=None, valid=alpha if raster.valid is None else alpha & raster.valid)
+    elif alpha is not None and kinds[0] == EXTRASAMPLE.ASSOCALPHA and _could_be_premultiplied(pixels, alpha):
+        raster, is_plain = raster._replace(pixels=unpremultiplied(pixels, alpha)), is_plain and _soft(alpha) == 0
+    elif alpha is not None and _soft(alpha) > (np.count_nonzero(alpha) if georeference else alpha.size) / 2:
+        # Programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
+        band = pixels.shape[-1] + 1 - len(page.extrasamples) + page.extrasamples.index(kinds[0])
+        raster, is_plain = raster._replace(pixels=np.insert(pixels, band, alpha, axis=-1), alpha=None), False
+    raster = raster._replace(nodata=None if _is_converted(page) else nodata_of(page), is_plain=is_plain)
+    if georeference:  # a GIS shows the pixels as they are stored
+        return raster._replace(place=georeference, orientation=None)
+    calibration = calibration_of(series, depth_axis)
+    return raster._replace(place=calibration, spacing=calibration.spacing() if calibration and depth_axis else None)
+
+
+def _could_be_premultiplied(pixels: np.ndarray, alpha: np.ndarray) -> bool:
+    """No colour is then above its alpha, but for lossy compression."""
+    return bool(np.count_nonzero(pixels.max(-1) > alpha) <= np.count_nonzero(alpha) / 4)
+
+
+def _soft(alpha: np.ndarray) -> int:
+    """Count the pixels that are neither clear nor as opaque as any."""
+    return int(np.count_nonzero((alpha > 0) & (alpha < np.nanmax(alpha))))
+
+
+def _mask_band(page: TiffPage) -> np.ndarray | None:
+    masks = (series.keyframe for series in page.parent.series if series.keyframe.is_mask)
+    mask = next((one for one in masks if one.shape == (page.imagelength, page.imagewidth)), None)
+    return None if mask is None else check_whole(mask).asarray() != 0
 
 
 def _decode_with_pillow(file: BinaryIO, orientation: object) -> Raster:
     """Decode CIELAB or plain YCbCr, and undo the turn that Pillow gives every TIFF."""
-    pixels, alpha, _, more_frames = _pillow.decode(file)
+    pixels, alpha, _, more_frames = _pillow.decode(file)[:4]
     back = 8 if orientation == 6 else 6 if orientation == 8 else orientation
     return Raster(upright(pixels, back), None if alpha is None else upright(alpha, back), orientation, more_frames)
 
@@ -58,9 +100,15 @@ def is_picture(page: TiffPage) -> bool:
 
 
 def first_series(tiff: tifffile.TiffFile) -> TiffPageSeries:
+    """Return the first series that is no preview."""
     if not tiff.pages:
         raise ValueError("it has no page, so it is truncated or damaged")
-    return tiff.series[0]
+    pictures = [series for series in tiff.series if is_picture(series.keyframe)]
+    tiff.filehandle.seek(8)
+    is_canon_raw = tiff.filehandle.read(3) == b"CR\2"  # whose preview is not marked as one
+    if (not pictures and (tiff.pages.first.is_dng or tiff.pages.first.subifds)) or is_canon_raw:
+        raise ValueError(RAW)
+    return (pictures or tiff.series)[0]
 
 
 def check_whole(page: TiffPage | TiffFrame | None) -> TiffPage | TiffFrame:
@@ -113,19 +161,27 @@ def _stored_samples(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple
 
 
 def decode_page(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return a page's (D, H, W, C) colours and (D, H, W) alpha. Few files have pages with a depth above 1."""
+    """Return a page's (D, H, W, C) colours and (D, H, W) alpha. Few files have pages with a depth above 1.
+
+    Where no-data values do not survive the conversion of colours, the alpha is their bool mask.
+    """
     stored, layout = _stored_samples(pages, index)
     planes = stored.reshape(layout.shaped)  # (planar C, D, H, W, interleaved C)
     samples = np.moveaxis(planes, 0, 3).reshape(*layout.shaped[1:4], -1)
+    alpha = holds_data(samples, nodata) if (nodata := nodata_of(layout)) is not None and _is_converted(layout) else None
     bits = layout.bitspersample
     if layout.photometric != PHOTOMETRIC.PALETTE and samples.dtype.kind in "bu" and bits in range(1, 17):
         samples = stretch(samples, 2**bits - 1)
 
-    alpha = None
     first_extra = samples.shape[-1] - len(layout.extrasamples)
     if alphas := [band for band, kind in enumerate(layout.extrasamples, first_extra) if kind in ALPHAS]:
-        samples, alpha = np.delete(samples, alphas, axis=-1), samples[..., alphas[0]]
+        samples, alpha = np.delete(samples, alphas[0], axis=-1), samples[..., alphas[0]]
     return _as_light(samples, layout), alpha
+
+
+def _is_converted(page: TiffPage) -> bool:
+    as_stored = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    return not as_stored or page.bitspersample not in (8, 16, 32, 64)
 
 
 def _as_light(samples: np.ndarray, layout: TiffPage) -> np.ndarray:

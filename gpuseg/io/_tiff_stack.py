@@ -7,13 +7,23 @@ import tifffile
 from tifffile import TiffPage, TiffPageSeries
 
 from gpuseg.io._raster import Raster, check_samples
-from gpuseg.io._tiff import axis_pages, decode_page, first_series, has_device_colors, is_picture, outer_axes
+from gpuseg.io._tiff import axis_pages, decode_page, described, first_series, has_device_colors, is_picture, outer_axes
+
+
+def is_z_stack(file: BinaryIO) -> bool:
+    with tifffile.TiffFile(file) as tiff:
+        series = first_series(tiff)
+        # tifffile leaves the axes unnamed when pages are missing, and that is for `decode` to refuse.
+        is_tagged = dict(zip(series.axes, series.shape, strict=True)).get("Z", 1) > 1
+        is_tagged |= (tiff.imagej_metadata or {}).get("slices", 1) != 1
+    file.seek(0)
+    return is_tagged
 
 
 def decode(file: BinaryIO) -> Raster:
     with tifffile.TiffFile(file) as tiff:
         series = first_series(tiff)
-        _check_no_page_is_lost(tiff, series)
+        check_no_page_is_lost(tiff, series)
         layout = series.keyframe
         if not has_device_colors(layout):
             raise ValueError("its colours are not grey, RGB, CMYK or a palette; save the stack as one of those")
@@ -22,7 +32,7 @@ def decode(file: BinaryIO) -> Raster:
         pages: TiffPageSeries | list[TiffPage]
         if is_described or len(tiff.series) == 1:
             pages, more_frames = series, order.size < series.size // layout.size
-            more_frames |= any(is_picture(other.keyframe) for other in tiff.series[1:])
+            more_frames |= any(is_picture(other.keyframe) for other in tiff.series if other is not series)
         else:  # written page by page, which leaves several series
             pages, more_frames = _equal_pages(tiff), False
             order = np.arange(len(pages))[:, None]
@@ -31,10 +41,11 @@ def decode(file: BinaryIO) -> Raster:
         check_samples(size, order.shape[1] * layout.samplesperpixel, series.dtype)
         colors, alphas = zip(*(_decode_slice(pages, indices) for indices in order.tolist()), strict=True)
         alpha = None if alphas[0] is None else np.concatenate(alphas)
-        return Raster(np.concatenate(colors), alpha, layout.tags.valueof(274), more_frames)
+        raster = Raster(np.concatenate(colors), alpha, layout.tags.valueof(274), more_frames)
+        return described(raster, series, "T" if "T" in series.axes and "Z" not in series.axes else "Z")
 
 
-def _check_no_page_is_lost(tiff: tifffile.TiffFile, series: TiffPageSeries) -> None:
+def check_no_page_is_lost(tiff: tifffile.TiffFile, series: TiffPageSeries) -> None:
     """Refuse a file that ends early, of which tifffile would return the pages that are left."""
     ends_properly = True
     if last_link := tiff.pages.next_page_offset:

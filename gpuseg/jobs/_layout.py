@@ -5,7 +5,8 @@ import re
 from gpuseg.io._files import PART_NAME, PART_PREFIX_LENGTH
 
 RECORD_NAME, FAILURES_NAME = "run.json", "failures.jsonl"
-PNG, TIFF, OVERLAY = ".png", ".tif", ".overlay.jpg"  # each is added to the image's whole name
+PNG, TIFF, NIFTI, OVERLAY = ".png", ".tif", ".nii.gz", ".overlay.jpg"  # each is added to the image's whole name
+LABEL_ENDINGS = (PNG, TIFF, NIFTI)
 SEGMENTS = ".segments.npz"  # added to a sample's key, inside a shard
 SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz")  # the compressed ones so that they are refused for what they are
 FOREGROUND_MARK = "gpuseg foreground"  # in the header of each of that command's masks and overlays, and in its record
@@ -18,14 +19,14 @@ def is_shard(name: str) -> bool:
 
 def image_of(name: str) -> str | None:
     """Return cat.jpg for the names that its results have, and None for a name that no result has."""
-    for ending in (OVERLAY, PNG, TIFF):
+    for ending in (OVERLAY, *LABEL_ENDINGS):
         if name.endswith(ending):
             return name.removesuffix(ending)
     return name if is_shard(name) else None
 
 
 def is_result_name(name: str) -> bool:
-    return name.endswith(OVERLAY) or "." in (image_of(name) or "")
+    return image_of(name) is not None
 
 
 def is_part_name(name: str) -> bool:

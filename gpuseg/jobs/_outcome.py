@@ -13,6 +13,8 @@ class Outcome(NamedTuple):
     pixels: int = 0
     notes: tuple[str, ...] = ()  # what the file holds that was left out
     skipped: bool = False  # its results were there already
+    regions: int | None = None  # in the labels that this run wrote
+    outdated: bool = False  # it had results from a release that read such files differently
 
 
 class ShardProgress(NamedTuple):

@@ -11,7 +11,7 @@ from gpuseg.jobs._marks import is_result, source_of
 from gpuseg.jobs._sources import SOURCE_SUFFIXES
 from gpuseg.jobs._walk import suffix_of, walk
 
-LABEL_SUFFIXES = (".png", ".tif", ".tiff")
+LABEL_SUFFIXES = (".png", ".tif", ".tiff", ".nii", ".nii.gz")
 TRUTH_SUFFIXES = (MAT, *LABEL_SUFFIXES)
 
 
@@ -104,8 +104,12 @@ def _either(suffixes: tuple[str, ...]) -> str:
 
 def _image_name(path: Path) -> Path:
     """Return a/cat for both a/cat.mat and a/cat.jpg.png."""
-    name = path.with_name(path.stem)
-    return name.with_name(name.stem) if name.suffix.lower() in SOURCE_SUFFIXES else name
+    name = _without_suffix(path)
+    return _without_suffix(name) if suffix_of(name.name) in SOURCE_SUFFIXES else name
+
+
+def _without_suffix(path: Path) -> Path:
+    return path.with_name(path.name[: -len(suffix_of(path.name))] or path.name)
 
 
 def _share_out(labels: list[Path], truths: list[Path]) -> tuple[list[Path], list[Path]]:

@@ -12,8 +12,11 @@ from gpuseg.jobs._methods import DEFAULT_LEVEL
 from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
 
 FORMAT_VERSION = 1
+IF_GIVEN = ("spacing", "value_range")
 PER_IMAGE = ("mask", "features")  # arguments that describe an image, and are not settings of a run
-READING = {"orient": True, "volumes": False}  # how files are read; recorded only where it differs from this
+# How files are read; recorded only where it differs from this
+READING = {"orient": True, "volumes": False, "channels": None, "nodata": None, "mask": None}
+LENGTHS = {"sigma": 0.8, "spatial_bandwidth": 8}  # in the units of `spacing`; None stands for so many finest pixels
 # What a parameter that was left at None stands for, so that spelling out a default is no change of settings
 MEANING_OF_NONE: dict[str, dict[str, object]] = {
     "felzenszwalb": {"connectivity": 8},
@@ -26,13 +29,12 @@ CONNECTIVITY_OF_VOLUMES: dict[object, int] = {4: 6, 8: 26}
 Record = dict[str, object]
 
 
-def make_record(method: Callable[..., object], parameters: Mapping[str, object], **reading: bool) -> Record:
+def make_record(method: Callable[..., object], parameters: Mapping[str, object], **reading: object) -> Record:
     """Return the record, defaults included, as it reads back from JSON, so that the two can be compared."""
     arguments = inspect.signature(method).bind_partial(**parameters)
     arguments.apply_defaults()
     settings = {name: value for name, value in arguments.arguments.items() if name not in PER_IMAGE}
-    if settings.get("spacing") is None:
-        settings.pop("spacing", None)
+    settings = {name: value for name, value in settings.items() if value is not None or name not in IF_GIVEN}
     record: Record = {"format_version": FORMAT_VERSION, "method": method.__name__, "parameters": settings}
     record |= {name: value for name, value in reading.items() if value != READING[name]}
     return json.loads(json.dumps(record, allow_nan=False))
@@ -76,5 +78,6 @@ def _settings(record: Record) -> Record:
         meaning["connectivity"] = CONNECTIVITY_OF_VOLUMES.get(meaning.get("connectivity"))
     parameters = record.get("parameters")
     named = parameters if isinstance(parameters, dict) else {}
+    meaning |= {name: pixels * min(named.get("spacing") or [1]) for name, pixels in LENGTHS.items()}
     named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
     return {"format_version": record["format_version"], "method": record["method"], **reading, **named}

@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuseg.io._dicom import SUFFIXES as DICOM_SUFFIXES
+from gpuseg.io._dicom import find_series, is_dicom, may_be_dicom
 from gpuseg.io._files import IMAGE_SUFFIXES, FilePath
 from gpuseg.jobs._layout import FAILURES_NAME, MASK_NAME, MASKS, RECORD_NAME, image_of, is_shard
 from gpuseg.jobs._marks import is_own
 from gpuseg.jobs._walk import Folder, suffix_of, walk
 
-SOURCE_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
+SOURCE_SUFFIXES = IMAGE_SUFFIXES | DICOM_SUFFIXES | {".npy", ".nii", ".nii.gz"}
+CALIBRATED_SUFFIXES = DICOM_SUFFIXES | {".tif", ".tiff", ".nii", ".nii.gz"}  # may be volumes, with a spacing
 HEADERS_BEFORE_WORK = 2000  # opened to tell results from images; any others are told apart when their turn comes
+SAMPLED_HEADERS = 8
 BYTES_PER_IMAGE = 2**16  # in a shard, as a guess before it is opened
 
 
@@ -22,6 +27,7 @@ class Source(NamedTuple):
     path: str  # as the user would write it
     name: str  # relative to the deepest folder that holds all inputs
     begun: bool = False  # a file stood under its labels' name when the run started
+    slices: Sequence[str] = ()  # the names of a DICOM series, of which this is the first
 
 
 class Names:
@@ -53,22 +59,23 @@ class Listing:
     def __init__(self, inputs: Sequence[FilePath], *, shards: bool = False) -> None:
         found: dict[Path, Folder] = {}
         self.unlisted: dict[Path, OSError] = {}  # folders that could not be opened
+        self.series: dict[str, list[str]] = {}  # by the path of each one's first file
+        self.others: Counter[str] = Counter()  # the files that were passed over, by suffix
         self._headers_left = HEADERS_BEFORE_WORK
         paths = _existing(inputs)
         root = os.path.commonpath([_absolute(path if path.is_dir() else path.parent) for path in paths])
         for given in paths:
             name = _absolute(given).relative_to(root)
             if given.is_dir():
-                if not self._search(found, name, given, _is_image_name) and shards:
-                    self._search(found, name, given, is_shard)
+                self._search(found, name, given, shards)
             elif given.name not in (RECORD_NAME, FAILURES_NAME):
                 self._add(found, name.parent, Folder(given.parent, [given.name]))
         # By their names in the output folder. Inputs may overlap.
-        self.folders = {name: Images(path, Names(dict.fromkeys(files))) for name, (path, files) in found.items()}
+        self.folders = {name: self._images(*folder) for name, folder in found.items()}
         self.shards = [
             folder.path / file for folder in self.folders.values() for file in folder.files if is_shard(file)
         ]
-        if not self.folders:
+        if not len(self):
             for error in self.unlisted.values():
                 raise error
             raise ValueError(
@@ -81,6 +88,10 @@ class Listing:
     def paths(self) -> Iterator[Path]:
         return (folder.path / file for folder in self.folders.values() for file in folder.files)
 
+    def may_hold_volumes(self) -> bool:
+        suffixes = (suffix_of(file) for folder in self.folders.values() for file in folder.files)
+        return bool(self.shards or self.series) or not CALIBRATED_SUFFIXES.isdisjoint(suffixes)
+
     def workload(self) -> int:
         """Return about how many images there are."""
         images = len(self)
@@ -89,9 +100,41 @@ class Listing:
                 images += shard.stat().st_size // BYTES_PER_IMAGE
         return images
 
-    def _search(self, found: dict[Path, Folder], name: Path, root: Path, keep: Callable[[str], bool]) -> int:
-        folders = walk(root, keep, self.unlisted.__setitem__)
-        return sum(self._add(found, name / folder.path.relative_to(root), folder) for folder in folders)
+    def _search(self, found: dict[Path, Folder], name: Path, root: Path, shards: bool) -> None:
+        images, archives = 0, []
+        for path, files in walk(root, lambda file: True, self.unlisted.__setitem__):
+            kept, unnamed, tars = [], [], []
+            for file in files:
+                if (suffix := suffix_of(file)) in SOURCE_SUFFIXES:
+                    kept.append(file)
+                elif may_be_dicom(suffix):
+                    unnamed.append(file)
+                elif shards and is_shard(file):
+                    tars.append(file)
+                elif file not in (RECORD_NAME, FAILURES_NAME) and suffix not in (".part", ".msk"):
+                    self.others[suffix] += 1
+            # Among files that are named as scanners name them, a few tell whether the rest are worth opening.
+            if any(_has_dicom_header(path / file) for file in unnamed[:: len(unnamed) // SAMPLED_HEADERS + 1]):
+                kept = sorted(kept + [file for file in unnamed if _has_dicom_header(path / file)])
+            self.others.update(map(suffix_of, set(unnamed).difference(kept)) if unnamed else ())
+            images += self._add(found, name / path.relative_to(root), Folder(path, kept))
+            archives += [Folder(path, tars)] if tars else []
+        for folder in archives:
+            if images:
+                self.others.update(map(suffix_of, folder.files))
+            else:
+                self._add(found, name / folder.path.relative_to(root), folder)
+
+    def _images(self, folder: Path, files: list[str]) -> Images:
+        """Let the first file of each DICOM series stand for all."""
+        names = dict.fromkeys(files)
+        if len(dicoms := [name for name in names if may_be_dicom(suffix_of(name))]) > 1:
+            found = find_series(folder, dicoms)
+            self.others.update(map(suffix_of, set(dicoms).difference(*found)))
+            self.series |= {f"{folder}{os.sep}{series[0]}": series for series in found if len(series) > 1}
+            for name in set(dicoms).difference(series[0] for series in found):
+                del names[name]
+        return Images(folder, Names(names))
 
     def _add(self, found: dict[Path, Folder], name: Path, folder: Folder) -> int:
         if files := [file for file in folder.files if not self._is_known_result(folder.path, file)]:
@@ -121,6 +164,14 @@ def looks_like_result(name: str) -> bool:
 
 def _is_image_name(name: str) -> bool:
     return suffix_of(name) in SOURCE_SUFFIXES
+
+
+def _has_dicom_header(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return is_dicom(file)
+    return False
 
 
 def _existing(inputs: Sequence[FilePath]) -> list[Path]:

@@ -9,11 +9,12 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from gpuseg.io._decode import Reading, decode
 from gpuseg.io._files import FilePath
-from gpuseg.io._images import read_frame
+from gpuseg.io._images import as_tensor
 from gpuseg.io._labels import read_labels
 from gpuseg.io._raster import upright
-from gpuseg.jobs._layout import PNG, TIFF
+from gpuseg.jobs._layout import LABEL_ENDINGS, PNG
 from gpuseg.jobs._marks import ImageFile, is_own
 from gpuseg.jobs._record import READING, read_record
 from gpuseg.jobs._sources import Listing
@@ -36,11 +37,16 @@ class StoredLabels:
         if not self._folder.is_dir():
             raise ValueError(f"labels must be a folder that gpuseg segment wrote, got {labels}")
         record = next(filter(None, map(read_record, [self._folder, *self._folder.resolve().parents])), {})
-        self._orient, self._volumes = (bool(record.get(name, READING[name])) for name in ("orient", "volumes"))
+        settings: dict[str, Any] = READING | record
+        self._reading = Reading(settings["orient"], settings["volumes"] or None, settings["channels"])
+        self._series: dict[str, list[str]] = {}
 
         self.reads_images = isinstance(dataset, str | os.PathLike)
         if self.reads_images:
-            paths, root = list(Listing([dataset]).paths()) if paths is None else paths, root or dataset
+            if paths is None:
+                listing = Listing([Path(dataset).absolute()])
+                paths, self._series = list(listing.paths()), listing.series
+            root = root or dataset
         else:
             paths, root = _files_of(dataset, paths, root)
         self._root = Path(root).expanduser().absolute()
@@ -60,20 +66,24 @@ class StoredLabels:
             )
 
     def image(self, item: int) -> Tensor:
-        return read_frame(self._root / self._names[item], orient=self._orient, volume=self._volumes).image
+        path, reading = self._root / self._names[item], self._reading
+        if (self._label_file(item) or "").endswith(PNG):  # even of a z-stack, in a folder of revision 1
+            reading = reading._replace(volume=False)
+        pixels = decode(path, None, reading, self._series.get(str(path), ())).pixels
+        return as_tensor(pixels[None] if pixels.ndim == 4 else pixels)
 
     def labels(self, item: int, image: Tensor | Image.Image) -> Tensor:
         """Return an item's labels, laid out as its `image` is."""
         path = self._label_file(item) or f"{self._folder / self._names[item]}{PNG}"
         labels, source = read_labels(path), self._root / self._names[item]
-        if source.is_file() and ImageFile(source).differs_from_source_of(Path(path)):
+        if source.is_file() and ImageFile(source, self._series.get(str(source), ())).differs_from_source_of(Path(path)):
             raise ValueError(
                 f"{path} was made from another image than {source}, or from an earlier version of it; "
                 "run gpuseg segment again"
             )
         if isinstance(image, Image.Image):
             image.load()  # Pillow turns a TIFF as it loads it, and drops the tag
-            if self._orient and (pending := image.getexif().get(ExifTags.Base.Orientation)):
+            if self._reading.orient and (pending := image.getexif().get(ExifTags.Base.Orientation)):
                 labels = torch.from_numpy(upright(labels.numpy(), INVERSE_ORIENTATION.get(pending, pending)).copy())
         size = image.size[::-1] if isinstance(image, Image.Image) else tuple(image.shape[-2:])
         if labels.shape[-2:] != size:
@@ -85,7 +95,7 @@ class StoredLabels:
 
     def _label_file(self, item: int) -> str | None:
         stem = f"{self._folder}{os.sep}{self._names[item]}"
-        return next(filter(os.path.isfile, (stem + PNG, stem + TIFF)), None)
+        return next(filter(os.path.isfile, (stem + ending for ending in LABEL_ENDINGS)), None)
 
 
 def _files_of(dataset: Any, paths: Sequence[FilePath] | None, root: FilePath | None) -> tuple[Sequence, FilePath]:

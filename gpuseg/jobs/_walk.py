@@ -47,6 +47,8 @@ def walk(
 
 def suffix_of(name: str) -> str:
     """Return a file name's suffix, in lower case."""
+    if name[-7:].lower() == ".nii.gz":
+        return ".nii.gz"
     return name[name.rfind(".") :].lower() if "." in name else ""
 
 

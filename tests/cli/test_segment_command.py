@@ -32,7 +32,7 @@ def test_defaults_are_the_functions_and_each_has_an_option(method):
     parameters = inspect.signature(labelling_function(method)).parameters
     defaults = methods.METHODS[method]
     assert defaults == {name: parameters[name].default for name in defaults}
-    assert parameters.keys() - defaults.keys() <= {"images", "mask", "spacing", "features"}
+    assert parameters.keys() - defaults.keys() <= {"images", "mask", "spacing", "features", "value_range"}
     assert defaults.keys() <= inspect.signature(segment).parameters.keys()
 
 

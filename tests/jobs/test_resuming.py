@@ -81,8 +81,8 @@ def test_a_copied_dataset_is_not_redone():
 
 
 def test_an_image_that_changes_while_it_is_read_is_not_vouched_for(monkeypatch):
-    def read_then_change(path, content, real=_results.decode, **options):
-        frame = real(path, content, **options)
+    def read_then_change(path, *arguments, real=_results.decode):
+        frame = real(path, *arguments)
         save(path, (9, 9))
         return frame
 

@@ -68,12 +68,10 @@ def test_a_folder_that_cannot_be_opened_is_a_failure(monkeypatch):
 def test_bad_images_fail_alone():
     save("in/a.png"), save("in/z.png")
     Path("in/cut.jpg").write_bytes(save("in/cut.jpg")[:-50])
-    tifffile.imwrite("in/nan.tif", np.full((8, 8), np.nan, np.float32))
-    tifffile.imwrite("in/signed.tif", np.zeros((8, 8), np.int16))
-    cut, nan, signed = run(["in"])
+    tifffile.imwrite("in/waves.tif", np.zeros((8, 8), np.complex64))
+    cut, waves = run(["in"])
     assert "in/cut.jpg" in cut and "truncated" in cut
-    assert "in/nan.tif" in nan and "NaN" in nan
-    assert "in/signed.tif" in signed and "int16" in signed
+    assert "in/waves.tif" in waves and "complex64" in waves
     assert files("out") == {"run.json", "failures.jsonl", "a.png.png", "z.png.png"}
 
 
@@ -244,13 +242,3 @@ def test_new_labels_leave_no_old_overlay():
 def test_the_default_connectivity_spelled_out_is_the_same_setting():
     save("in/a.png")
     assert run(["in"]) == run(["in"], "out", {"connectivity": 8}) == []
-
-
-def test_a_fourth_band_that_is_tagged_as_alpha_gets_a_note():
-    Path("in").mkdir()
-    bands = np.random.default_rng(0).integers(256, size=(8, 8, 4), dtype=np.uint8)
-    tifffile.imwrite("in/infrared.tif", bands, photometric="rgb")
-    bands[..., 3] = 255 * (bands[..., 3] > 100)
-    tifffile.imwrite("in/cutout.tif", bands, photometric="rgb")
-    cutout, infrared = SegmentJob(["in"], "out", segment.felzenszwalb, {})
-    assert cutout.notes == () and "tagged as alpha" in infrared.notes[0]

@@ -13,7 +13,7 @@ import torch
 
 from gpuseg import io, segment
 from gpuseg.jobs import RunStopped, SegmentJob
-from gpuseg.jobs.segment import _pipeline, _shards, _worker
+from gpuseg.jobs.segment import _pipeline, _results, _worker
 from tests.jobs.folders import command, failures, files, job_watched_by, run, save, versions
 from tests.jobs.shards import is_right_copy, pack, picture, save_shard, unpack
 
@@ -181,7 +181,7 @@ def test_a_run_resumes_by_shard(monkeypatch):
     ]
     assert sorted(set(outcomes)) == [("0.tar", True), ("1.tar", False), ("2.tar", False), ("3.tar", False)]
     assert versions()["0.tar"] == before and all(map(is_right_copy, shards)) and len(files("out")) == 5
-    monkeypatch.setattr(_shards, "decode", None)
+    monkeypatch.setattr(_results, "decode", None)
     assert "17 already done" in command("in -o out").stdout
 
 

@@ -28,9 +28,9 @@ from tests.jobs.folders import (
 
 
 def test_reading_and_writing_overlap_with_computing_and_stay_bounded(monkeypatch):
-    def read(path, content, real=_results.decode, **options):
+    def read(path, *arguments, real=_results.decode):
         reads.append(path)
-        return real(path, content, **options)
+        return real(path, *arguments)
 
     def write(*arguments, real=_results.write_file, **options):
         assert second_batch.wait(60)
@@ -161,7 +161,11 @@ def test_volumes_and_their_spacing_are_settings():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--volumes --overlay", "overlay cannot be drawn on a volume"),
+        ("--channels 1,-2", "--channels must"),
+        ("--value-range 5", "--value-range must"),
+        ("--value-range 5,1", "--value-range must"),
+        ("--mask absent.png", "--mask must"),
+        ("--mask .", "holds the inputs"),
         ("--volumes --spacing 1,1", "--spacing must"),
         ("--spacing 1x1", "--spacing must be numbers"),
         ("--spacing 1,1 --method kmeans", "does not take --spacing"),

@@ -43,9 +43,9 @@ def felzenszwalb(images):
         seen["segmented"] += len(images)
     return segment.felzenszwalb(images)
 
-def slow_read(path, content, real=_results.decode, **options):
+def slow_read(path, *arguments, real=_results.decode):
     time.sleep(0.05)  # so that both ranks get a share
-    return real(path, content, **options)
+    return real(path, *arguments)
 
 def full_disk(*arguments, **options):
     raise OSError(errno.ENOSPC, "No space left on device")

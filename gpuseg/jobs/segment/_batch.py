@@ -1,7 +1,7 @@
 """A batch as it lies in one buffer: stacks of images, and behind them the room for their results."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from gpuseg._core.sizes import group_by_size
 
 ALIGNMENT = 64
+SHORTEST_SHOWN, LONGEST_SHOWN = 240, 8192  # pixels of a volume's longest side in an overlay
+GAP = 4  # between its slices
 
 Size = tuple[int, ...]
 
@@ -17,6 +19,7 @@ class Loaded(NamedTuple):
     pixels: np.ndarray  # (C, *size)
     mask: np.ndarray | None  # size
     labels: np.ndarray | None  # the stored ones, when only the overlay is missing
+    spacing: tuple[float, ...] | None  # a volume's own
 
 
 class Span(NamedTuple):
@@ -40,7 +43,8 @@ class Stack(NamedTuple):
     mask: Span | None  # (B, *size), False in the padding
     stored: Span | None  # (B, *size) labels
     labels: Span  # (B, *size) int32, among the outputs
-    overlays: Span | None  # (B, 3, *size) uint8
+    overlays: Span | None  # (B, 3, H, W) uint8
+    spacing: tuple[float, ...] | None
 
     @property
     def row_weight(self) -> int:
@@ -79,7 +83,23 @@ def corner(size: Size) -> tuple:
     return (..., *map(slice, size))
 
 
-def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool) -> Batch:
+def shown_sides(size: Size, spacing: Sequence[float] | None) -> list[int]:
+    """Return the pixels that a volume's sides take in an overlay, in their true proportions."""
+    steps = spacing if spacing is not None and len(spacing) == 3 else (1, 1, 1)
+    lengths = [side * step / min(steps) for side, step in zip(size, steps, strict=True)]
+    zoom = math.ceil(SHORTEST_SHOWN / max(lengths))  # or the lines would cover a small volume
+    return [min(round(length * zoom), LONGEST_SHOWN) for length in lengths]
+
+
+def overlay_size(size: Size, spacing: Sequence[float] | None) -> Size:
+    """A volume shows its three middle slices side by side: (H, W), (D, W) and (D, H)."""
+    if len(size) == 2:
+        return size
+    depth, height, width = shown_sides(size, spacing)
+    return max(height, depth), 2 * width + height + 2 * GAP
+
+
+def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool, spacing: Sequence[float] | None) -> Batch:
     inputs, outputs, stacks = _Allocator(), _Allocator(), []
     for items in _stacks(images, limits):
         first, sizes = images[items[0]], [images[item].pixels.shape[1:] for item in items]
@@ -92,7 +112,8 @@ def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool) -> Batch:
             inputs.take("bool", count, *size) if is_masked else None,
             None if first.labels is None else inputs.take("int32", count, *size),
             outputs.take("int32", count, *size),
-            outputs.take("uint8", count, 3, *size) if overlays else None,
+            outputs.take("uint8", count, 3, *overlay_size(size, spacing or first.spacing)) if overlays else None,
+            first.spacing,
         )
         stacks.append(stack)
     return Batch(stacks, inputs.used, outputs.used)
@@ -116,9 +137,16 @@ def fill(batch: Batch, images: dict[int, Loaded], memory: np.ndarray) -> None:
 
 def _stacks(images: dict[int, Loaded], limits: Limits) -> Iterator[list[int]]:
     kinds: dict[tuple, dict[Size, dict[int, Size]]] = {}
-    for item, (pixels, _, labels) in images.items():
+    for item, (pixels, _, labels, spacing) in images.items():
         size = pixels.shape[1:]
-        kinds.setdefault((len(pixels), pixels.dtype.name, labels is None), {}).setdefault(size, {})[item] = size
+        kind = (
+            len(pixels),
+            pixels.dtype.name,
+            labels is None,
+            spacing,
+            len(size) == 3 and size,
+        )  # volumes are not padded
+        kinds.setdefault(kind, {}).setdefault(size, {})[item] = size
     for (channels, *_), by_size in kinds.items():
         rare: dict[int, Size] = {}
         most = limits.stack * 3 // max(channels, 3)

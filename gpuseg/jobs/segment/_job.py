@@ -1,18 +1,21 @@
 """One run over a dataset: its checks, the engine that does the work, and the list of failures."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuseg._core.parameters import check_integer
+from gpuseg._core.parameters import check_integer, check_number
+from gpuseg.io._decode import Reading
 from gpuseg.io._files import FilePath
 from gpuseg.jobs._device import check_device_name, choose_device, usable_cores
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
-from gpuseg.jobs._record import digest_of, make_record
+from gpuseg.jobs._record import LENGTHS, digest_of, make_record
 from gpuseg.jobs._sources import Listing
 from gpuseg.jobs.segment._failures import FailureList
 from gpuseg.jobs.segment._output import OutputFolder, working_in
@@ -41,7 +44,10 @@ class SegmentJob:
         overlay: also write each image with its boundaries drawn.
         overwrite: delete results of other settings, rather than refuse them.
         orient: apply EXIF and TIFF orientation.
-        volumes: read each multi-page TIFF or .npy file as a volume.
+        volumes: read each multi-page TIFF or .npy file as a volume, and not only files that say they are one.
+        channels: the channels to segment, counted from 0.
+        nodata: the value of pixels to leave out, in place of each file's own.
+        mask: a file that is 0 at the pixels to leave out, or a folder with one for each image.
         workers: the number of worker processes for each device; by default it follows the cores. 0 starts none.
         scheduler: the address of a Dask scheduler, whose workers then do the work.
         distributed: share the work between the ranks of torchrun or of the process group. Every rank
@@ -68,6 +74,9 @@ class SegmentJob:
         overwrite: bool = False,
         orient: bool = True,
         volumes: bool = False,
+        channels: Sequence[int] | None = None,
+        nodata: float | None = None,
+        mask: FilePath | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
         distributed: bool = False,
@@ -78,12 +87,13 @@ class SegmentJob:
             raise ValueError(
                 "output is empty; name a folder" if output == "" else "an input is empty; name a file or a folder"
             )
-        if overlay and volumes:
-            raise ValueError("an overlay cannot be drawn on a volume; leave out --overlay or --volumes")
         if distributed and scheduler is not None:
             raise ValueError("a job runs either under torchrun or on Dask; leave out one of them")
         self._ranks = Ranks() if distributed else None
         self._cluster = None
+        self.wording: Callable[[str], str] = str  # applied to each failure's message, which the command words its way
+        self.passed_over: Mapping[str, int] = {}  # the files in the inputs that are no images, by suffix
+        self.deleted = 0  # results of other settings
         self._tally = Tally(0, 0)
 
         def check() -> str:
@@ -91,12 +101,20 @@ class SegmentJob:
             count = None if workers is None else check_integer("workers", workers, minimum=0, maximum=MOST_WORKERS)
             seat = self._ranks.local_rank if self._ranks else None
             self.device = choose_device(device if scheduler is None else "cpu", seat)
-            # The method knows best which parameters it accepts.
-            sample = (1, 3, 4, 8, 8) if volumes else (1, 3, 8, 8)
-            method(torch.zeros(sample, dtype=torch.uint8, device=self.device), **parameters)
-            record = make_record(method, parameters, orient=orient, volumes=volumes)
-            paths = tuple(map(Path, inputs))
-            self._plan = Plan(paths, Path(output), digest_of(record), overlay, overwrite, orient, volumes)
+            spacing: Any = parameters.get("spacing")
+            for_volumes = len(() if spacing is None else spacing) == 3 or parameters.get("connectivity") in (6, 26)
+            self._expects_volumes = for_volumes and not volumes
+            _try(method, parameters, self.device, volumes or for_volumes)
+            reading = Reading(orient, volumes or None, _checked_channels(channels), _checked_nodata(nodata))
+            if mask is not None and (mask == "" or not Path(mask).exists()):
+                raise ValueError(f"mask must be a file or a folder, got {mask}, which does not exist")
+            extras = {"channels": reading.channels, "nodata": reading.nodata, "mask": mask and True}
+            record = make_record(method, parameters, orient=orient, volumes=volumes, **extras)
+            lengths = [name for name in LENGTHS if parameters.get(name) is not None]
+            paths, masks = tuple(map(Path, inputs)), None if mask is None else Path(mask)
+            self._plan = Plan(
+                paths, Path(output), digest_of(record), overlay, overwrite, reading, masks, spacing, lengths
+            )
             self._work = Work(self._plan, record, method, dict(parameters), count)
             if scheduler is not None:
                 from gpuseg.jobs.segment._dask import Cluster
@@ -133,6 +151,8 @@ class SegmentJob:
         try:
             with closing(self._reports()) as reports:
                 for report in reports:
+                    if isinstance(report, Outcome) and report.error:
+                        report = report._replace(error=self.wording(report.error))
                     self._tally.add(report)
                     if isinstance(report, Outcome):
                         failures.add(report)
@@ -148,9 +168,17 @@ class SegmentJob:
     def _claim(self) -> None:
         if not self._ranks or self._ranks.rank == 0:
             self._listing = Listing(self._plan.inputs, shards=True)
+            if self._expects_volumes and not self._listing.may_hold_volumes():
+                _try(self._work.method, self._work.parameters, self.device, False)
+            if self._plan.mask and self._plan.mask.is_dir():
+                if self._listing.shards:
+                    raise ValueError("mask must be one file when there are shards, got a folder")
+                if any(given.resolve().is_relative_to(self._plan.mask.resolve()) for given in self._plan.inputs):
+                    raise ValueError(f"mask must be a folder of its own, got {self._plan.mask}, which holds the inputs")
             self._count_afresh()
             self._output = OutputFolder(self._plan.output, self._listing)
             self._output.claim(self._work.record, self._plan.overwrite)
+            self.passed_over, self.deleted = self._listing.others, self._output.deleted
 
     def _count_afresh(self) -> None:
         self._tally = Tally(len(self._listing) + len(self._listing.unlisted), len(self._listing.shards))
@@ -188,3 +216,22 @@ class SegmentJob:
                 yield from pipeline.run(sources)
         for folder, error in self._listing.unlisted.items():
             yield Outcome(folder, f"cannot read {folder}: {error.strerror}")
+
+
+def _try(method: Callable[..., object], parameters: Mapping[str, object], device: torch.device, volume: bool) -> None:
+    """The method knows best which parameters it accepts."""
+    method(torch.zeros((1, 3, 4, 8, 8) if volume else (1, 3, 8, 8), dtype=torch.uint8, device=device), **parameters)
+
+
+def _checked_channels(channels: object) -> list[int] | None:
+    if channels is None:
+        return None
+    if not isinstance(channels, Sequence) or not channels:
+        raise ValueError(f"channels must be a list of numbers from 0, got {channels!r}")
+    return [check_integer("channels", channel, minimum=0) for channel in channels]
+
+
+def _checked_nodata(nodata: float | None) -> float | None:
+    if nodata is None or (isinstance(nodata, float) and not math.isfinite(nodata)):  # those are always left out
+        return None
+    return check_number("nodata", nodata, minimum=-math.inf)

@@ -20,6 +20,7 @@ from gpuseg.jobs.segment._failures import read_failures
 class OutputFolder:
     def __init__(self, path: Path, listing: Listing) -> None:
         self._path, self._listing = path, listing
+        self.deleted = 0  # results of other settings
         names = {folder for name in listing.folders for folder in (name, *name.parents)} - {Path()}
         self._subfolders = [path / name for name in sorted(names, key=str)]  # that this run writes into
 
@@ -39,7 +40,7 @@ class OutputFolder:
                 conflicts = {folder: why for folder in folders if (why := _conflict(folder, record))}
                 for folder, why in conflicts.items():
                     _check_may_clear(why, overwrite, all(alone))
-                    _clear(folder)  # the old run.json stays true of whatever a kill leaves
+                    self.deleted += _clear(folder)  # the old run.json stays true of whatever a kill leaves
                 for folder in folders:
                     if folder in conflicts or read_record(folder) is None:
                         write_record(folder, record)
@@ -68,7 +69,9 @@ class OutputFolder:
 
     def _sources_in(self, name: Path, files: Iterable[str], begun: bool) -> Iterator[Source]:
         folder = self._listing.folders[name].path
-        return (Source(f"{folder}{os.sep}{file}", f"{name}{os.sep}{file}", begun) for file in files)
+        for file in files:
+            path = f"{folder}{os.sep}{file}"
+            yield Source(path, f"{name}{os.sep}{file}", begun, self._listing.series.get(path, ()))
 
 
 @contextmanager
@@ -133,11 +136,14 @@ def _check_may_clear(conflict: str, overwrite: bool, alone: bool) -> None:
         raise ValueError(f"{conflict}, and another run is writing there; stop it, or choose another output folder")
 
 
-def _clear(folder: Path) -> None:
+def _clear(folder: Path) -> int:
+    deleted = 0
     for path in filter(is_result, _files(folder, _layout.is_result_name, _is_covered, strict=True)):
         path.unlink(missing_ok=True)
+        deleted += 1
     if read_failures(folder):
         (folder / FAILURES_NAME).unlink()
+    return deleted
 
 
 def _is_covered(subfolder: Path) -> bool:

@@ -1,5 +1,6 @@
 """The one step of a run that needs torch: from a batch's input bytes to its output bytes."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,17 +18,20 @@ from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
 from gpuseg.jobs._methods import hierarchy
-from gpuseg.jobs.segment._batch import Batch, Size, Span, Stack, corner
+from gpuseg.jobs.segment._batch import GAP, Batch, Size, Span, Stack, corner, shown_sides
 
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch
 
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 SIDE_BY_SIDE_PIXELS = 2**21  # larger stacks would add up in memory, and fill the threads by themselves
 
 
 class Segmenter:
     def __init__(self, method: Callable[..., Any], parameters: Mapping[str, object], device: torch.device) -> None:
-        self.device, self._method, self._parameters = device, method, dict(parameters)
+        self.device, self._method = device, method
+        self._parameters: dict[str, Any] = dict(parameters)
+        self._takes_spacing = "spacing" in inspect.signature(method).parameters
         # A function of the caller's own may keep state, so it runs in the calling thread, one call at a time.
         self._is_ours = _is_ours(method)
         self.runs_on_cores = self._is_ours and device.type == "cpu"
@@ -81,23 +85,37 @@ class Segmenter:
 
         images = _view(stack.images, inputs).movedim(-1, 1)[part].to(self.device)
         mask = None if stack.mask is None else read(stack.mask)
-        labels = self._label(images, mask, sizes) if stack.stored is None else read(stack.stored)
+        parameters = self._parameters
+        if stack.spacing and self._takes_spacing and parameters.get("spacing") is None:
+            parameters = parameters | {"spacing": stack.spacing}
+        labels = self._label(images, mask, sizes, parameters) if stack.stored is None else read(stack.stored)
         _store(_view(stack.labels, outputs)[part], labels)
-        if stack.overlays is not None:
-            labels = labels if mask is None else labels.masked_fill(~mask, MASKED)
-            _store(_view(stack.overlays, outputs)[part], viz.overlay_boundaries(images, labels, thin=True))
+        if stack.overlays is None:
+            return
+        labels = labels if mask is None else labels.masked_fill(~mask, MASKED)
+        if labels.ndim == 4:
+            sides = shown_sides(sizes[0], parameters.get("spacing") or stack.spacing)
+            images, labels, part = (
+                _middle_slices(images, sides, 0),
+                _middle_slices(labels.long(), sides, MASKED),
+                (rows,),
+            )
+        overlays = viz.overlay_boundaries(images, labels, thin=True, value_range=parameters.get("value_range"))
+        _store(_view(stack.overlays, outputs)[part], overlays)
 
-    def _label(self, images: Tensor, mask: Tensor | None, sizes: list[Size]) -> Tensor:
+    def _label(self, images: Tensor, mask: Tensor | None, sizes: list[Size], parameters: dict[str, Any]) -> Tensor:
         """Return the (B, *size) labels of padded images."""
-        if len(set(sizes)) == 1:
-            labels = self._call(images, mask)
-        elif self._is_ours:
-            return self._method(Padded(images, sizes), **self._parameters, mask=mask)
-        else:
-            assert mask is not None
-            rows = [(slice(row, row + 1) if len(size) == 3 else row, *corner(size)) for row, size in enumerate(sizes)]
-            is_masked = int(mask.count_nonzero()) < sum(map(math.prod, sizes))
-            labels = self._call([images[row] for row in rows], [mask[row] for row in rows] if is_masked else None)
+        given: Any = images
+        masks: Any = mask
+        if len(set(sizes)) > 1 and self._is_ours:
+            given = Padded(images, sizes)
+        elif mask is not None and not self._is_ours:  # which may take neither padding nor, if none is needed, a mask
+            if len(set(sizes)) > 1:
+                given, masks = (
+                    [row[corner(size)] for row, size in zip(rows, sizes, strict=True)] for rows in (images, mask)
+                )
+            masks = masks if int(mask.count_nonzero()) < sum(map(math.prod, sizes)) else None
+        labels = self._method(given, **parameters, **({} if masks is None else {"mask": masks}))
         if isinstance(labels, Tensor):
             return labels
         padded = images.new_empty(len(images), *images.shape[2:], dtype=torch.int32)
@@ -105,9 +123,18 @@ class Segmenter:
             row[corner(size)] = one
         return padded
 
-    def _call(self, images: Tensor | list[Tensor], mask: Tensor | list[Tensor] | None) -> Tensor | list[Tensor]:
-        takes_mask = mask is not None and (self._is_ours or isinstance(mask, list) or not mask.all())
-        return self._method(images, **self._parameters, **({"mask": mask} if takes_mask else {}))
+
+def _middle_slices(volumes: Tensor, sides: list[int], fill: int) -> Tensor:
+    """Return (..., D, H, W) volumes as the pictures that `overlay_size` describes."""
+    signed = volumes.view(SIGNED.get(volumes.dtype, volumes.dtype))  # few operations take the wider unsigned types
+    panels = []
+    for across in range(3):
+        panel = signed.select(across - 3, signed.shape[across - 3] // 2)
+        for axis, shown in zip((-2, -1), sides[:across] + sides[across + 1 :], strict=True):
+            panel = panel.index_select(axis, torch.arange(shown, device=panel.device) * panel.shape[axis] // shown)
+        below = max(sides[:2]) - panel.shape[-2]
+        panels.append(torch.nn.functional.pad(panel, (0, GAP * (across < 2), 0, below), value=fill))
+    return torch.cat(panels, -1).view(volumes.dtype)
 
 
 def _is_ours(method: Callable[..., Any]) -> bool:

@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.io._decode import decode
 from gpuseg.io._encode import encode_jpeg
-from gpuseg.io._files import IMAGE_SUFFIXES, SOFTWARE, writing
+from gpuseg.io._files import SOFTWARE, writing
 from gpuseg.io._label_files import as_npz
 from gpuseg.io._tar import Entry, Splice, encode_comment, encode_member, list_entries, read_entry
 from gpuseg.jobs._layout import OVERLAY, SEGMENTS
 from gpuseg.jobs._locks import locked
-from gpuseg.jobs._marks import ImageFile, is_result
+from gpuseg.jobs._marks import REVISION, ImageFile, is_result
 from gpuseg.jobs._outcome import Outcome
-from gpuseg.jobs._sources import Source
+from gpuseg.jobs._sources import CALIBRATED_SUFFIXES, SOURCE_SUFFIXES, Source
 from gpuseg.jobs._walk import suffix_of
 from gpuseg.jobs.segment._batch import Loaded
 from gpuseg.jobs.segment._plan import Plan
 from gpuseg.jobs.segment._results import Results, Ticket, stored_labels
+
+PICTURE_SUFFIXES = SOURCE_SUFFIXES - {".npy"}
 
 
 class Member(NamedTuple):
@@ -50,8 +51,9 @@ def open_shard(source: Source, plan: Plan, results: Results) -> Contents | None:
     shard, copy = ImageFile(plan.base / source.path), plan.base / plan.output / source.name
     if is_result(shard.path):
         return None
+    terms, _ = results.terms(source)
     with suppress(OSError, ValueError):  # a copy that is cut short is made again
-        if shard.gave(copy, plan.settings):
+        if shard.gave(copy, terms) == REVISION:
             return _contents(source, ImageFile(copy), b"", list_entries(copy), plan.overlay)
     entries = list_entries(shard.path)
     if taken := next((entry.name for entry in entries if entry.name.endswith((SEGMENTS, OVERLAY))), None):
@@ -60,13 +62,15 @@ def open_shard(source: Source, plan: Plan, results: Results) -> Contents | None:
         results.check_replaceable(copy, shard.path)
     except ValueError as error:
         raise ValueError(f"cannot write the results of {shard.path}: {error}") from None
-    contents = _contents(source, shard, encode_comment(results.mark(source, shard)), entries, plan.overlay)
+    if not any(suffix_of(entry.name) in CALIBRATED_SUFFIXES for entry in entries):
+        del terms["lengths"]
+    contents = _contents(source, shard, encode_comment(results.mark(source, shard, terms)), entries, plan.overlay)
     if not contents.members:
         raise ValueError(f"cannot segment {shard.path}: none of its {len(entries):,} members is an image")
     return contents
 
 
-def load_member(member: Member, plan: Plan) -> tuple[Loaded, Ticket]:
+def load_member(member: Member, results: Results) -> tuple[Loaded, Ticket]:
     def finish(labels: np.ndarray, overlay: np.ndarray | None) -> bytes:
         new = {} if member.labels else {SEGMENTS: as_npz(labels)}
         if overlay is not None and not member.has_overlay:
@@ -76,12 +80,13 @@ def load_member(member: Member, plan: Plan) -> tuple[Loaded, Ticket]:
     if not member.entry.is_plain:
         raise ValueError(f"cannot read {member.path}: it is a link or a special file; pack it with tar --dereference")
     content = read_entry(member.archive, member.entry)
-    decoded, labels = decode(member.path, content, orient=plan.orient, volume=plan.volumes), None
+    source = Source(member.path, member.entry.name)
+    decoded, labels = results.decode(source, Path(member.path), content, results.terms(source)[1]), None
     if member.labels:
         labels = stored_labels(member.archive, read_entry(member.archive, member.labels), decoded.pixels.shape[1:])
         if labels is None:
             raise ValueError(f"the labels of {member.path} in {member.archive} are damaged; delete that copy")
-    return Loaded(decoded.pixels, decoded.mask, labels), Ticket(decoded.notes, finish)
+    return Loaded(decoded.pixels, decoded.mask, labels, decoded.spacing), Ticket(decoded.notes, finish)
 
 
 def _contents(source: Source, archive: ImageFile, header: bytes, entries: list[Entry], overlay: bool) -> Contents:
@@ -104,13 +109,22 @@ def _contents(source: Source, archive: ImageFile, header: bytes, entries: list[E
 
 
 def _images(sample: list[Entry]) -> list[Entry]:
-    images = [entry for entry in sample if suffix_of(entry.name) in IMAGE_SUFFIXES and not entry.name.endswith(OVERLAY)]
+    images = [
+        entry for entry in sample if suffix_of(entry.name) in PICTURE_SUFFIXES and not entry.name.endswith(OVERLAY)
+    ]
     return images or [entry for entry in sample if suffix_of(entry.name) == ".npy"]  # beside a picture, an embedding
 
 
 def _main(images: list[Entry]) -> Entry | None:
     """Return the image whose results are named by the key: the only one, or else 7.jpg rather than 7.depth.png."""
-    return next((entry for entry in images if len(images) == 1 or _file_name(entry).count(".") == 1), None)
+    return next(
+        (
+            entry
+            for entry in images
+            if len(images) == 1 or entry.name.lower() == _key(entry).lower() + suffix_of(entry.name)
+        ),
+        None,
+    )
 
 
 def _file_name(entry: Entry) -> str:

@@ -49,7 +49,7 @@ class Worker:
             pixels += weight(images[place].pixels.shape)
             if pixels >= self._limits.batch:
                 break
-        self._batch = lay_out(images, self._limits, self._plan.overlay)
+        self._batch = lay_out(images, self._limits, self._plan.overlay, self._plan.spacing)
         fill(self._batch, images, self._buffer.view(self._batch.nbytes))
         return self._batch
 
@@ -68,11 +68,16 @@ class Worker:
                 if place in causes:
                     self._done[place] = Done(Outcome(path, f"cannot segment {path}: {causes[place]}"))
                     continue
-                own = labels[row : row + 1] if self._plan.volumes else labels[row]
-                own, overlay = own[corner(size)], None if overlays is None else overlays[row][corner(size)]
+                own = labels[row : row + 1] if len(size) == 3 else labels[row]
+                own, overlay = (
+                    own[corner(size)],
+                    None if overlays is None else overlays[row][corner(size if len(size) == 2 else ())],
+                )
                 try:
                     members = ticket.finish(own, overlay)
-                    self._done[place] = Done(Outcome(path, None, own.size, ticket.notes), members)
+                    self._done[place] = Done(
+                        Outcome(path, None, own.size, ticket.notes, False, int(own.max()) + 1, ticket.outdated), members
+                    )
                 except (OSError, ValueError, MemoryError) as error:
                     self._done[place] = Done(Outcome(path, failure_to_write(path, error, self._plan)))
         return self._done
@@ -88,7 +93,7 @@ class Worker:
 
     def _load(self, item: Item) -> tuple[Loaded, Ticket] | Outcome | None:
         try:
-            return load_member(item, self._plan) if isinstance(item, Member) else self._results.load(item)
+            return load_member(item, self._results) if isinstance(item, Member) else self._results.load(item)
         except READ_ERRORS as error:
             return self._failure_to_read(item, error)
 

@@ -1,0 +1,130 @@
+"""Where a file's pixels lie, on the Earth or under a microscope, and label TIFFs that lie in the same place."""
+
+import math
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, NamedTuple, Protocol
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+from tifffile import TiffPage, TiffPageSeries
+
+GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # scale, tie points, matrix, three of keys, RPC
+LOCATING_TAGS = (33922, 34264, 50844)
+GDAL_NODATA, ASCII = 42113, 2
+NOT_LENGTHS = (None, "", "pixel", "pixels", "inch")  # ImageJ gives a picture with dpi the unit "inch"
+METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "nm": 1e-9, "pm": 1e-12, "Å": 1e-10}
+METRES |= dict.fromkeys(("µm", "μm", "um", "micron", "microns", "\\u00B5m"), 1e-6)
+
+
+class Place(Protocol):
+    @property
+    def ending(self) -> str:
+        """Of a label file's name."""
+
+    def encode(self, labels: np.ndarray, software: str) -> bytes:
+        """Return the file for (H, W) or (1, D, H, W) labels."""
+
+
+def encode_tiff(labels: np.ndarray, software: str, **options: Any) -> bytes:
+    file, samples = BytesIO(), labels.astype(np.int32, copy=False)
+    tifffile.imwrite(file, samples, photometric="minisblack", compression="zlib", software=software, **options)
+    return file.getvalue()
+
+
+class Georeference(NamedTuple):
+    tags: list[tuple]
+    ending: str = ".tif"
+
+    def encode(self, labels: np.ndarray, software: str) -> bytes:
+        return encode_tiff(labels, software, extratags=[*self.tags, (GDAL_NODATA, "s", 0, "-1", True)])
+
+
+class Calibration(NamedTuple):
+    """An ImageJ or OME file's voxel size, as that file states it."""
+
+    kind: str  # "imagej" or "ome"
+    depth_axis: str  # "Z", or "T" where time is taken for the depth
+    extents: dict[str, tuple[float, str | None]]  # with their units, by axis; some may be missing
+    ending: str = ".tif"
+
+    def spacing(self) -> tuple[float, ...] | None:
+        """Return (D, H, W) in the unit of W, if the file gives all three."""
+        if self.depth_axis != "Z" or self.extents.keys() != {"Z", "Y", "X"}:
+            return None
+        metres = METRES.get(self.extents["X"][1] or "", math.nan)
+        ratios = [METRES.get(self.extents[axis][1] or "", math.nan) / metres for axis in "ZYX"]
+        return tuple(
+            self.extents[axis][0] * (1 if math.isnan(by) else by) for axis, by in zip("ZYX", ratios, strict=True)
+        )
+
+    def transposed(self) -> "Calibration":
+        return self._replace(extents={{"X": "Y", "Y": "X"}.get(axis, axis): one for axis, one in self.extents.items()})
+
+    def encode(self, labels: np.ndarray, software: str) -> bytes:
+        labels = labels[0] if labels.ndim == 4 else labels
+        axes = (self.depth_axis + "YX")[-labels.ndim :]
+        if self.kind == "ome":
+            fields: dict[str, object] = {"axes": axes}
+            for axis, (extent, unit) in self.extents.items():
+                fields |= {f"PhysicalSize{axis}": extent, f"PhysicalSize{axis}Unit": unit}
+            return encode_tiff(labels, software, ome=True, metadata=fields)
+        (x, unit), (y, y_unit), (z, z_unit) = (self.extents.get(axis, (1, None)) for axis in "XYZ")
+        fields = {"unit": unit, "yunit": y_unit != unit and y_unit, "zunit": z_unit != unit and z_unit}
+        fields = {name: value for name, value in (fields | {"spacing": "Z" in self.extents and z}).items() if value}
+        # tifffile's own ImageJ mode takes no int32, which ImageJ opens.
+        description = tifffile.imagej_description(labels.shape, axes=axes, **fields)  # type: ignore[arg-type]
+        resolution = {"resolution": (1 / x, 1 / y), "resolutionunit": "NONE"}
+        return encode_tiff(labels, software, description=description.encode(), metadata=None, **resolution)
+
+
+def georeference_of(page: TiffPage) -> Georeference | None:
+    if not any(code in page.tags for code in LOCATING_TAGS):
+        return None
+    tags = [tag for code in GEO_TAGS if (tag := page.tags.get(code)) is not None]
+    # Text goes as its bytes, since the keys point into it.
+    return Georeference(
+        [(one.code, one.dtype, one.count, one.astuple()[3] if one.dtype == ASCII else one.value, True) for one in tags]
+    )
+
+
+def nodata_of(page: TiffPage) -> float | None:
+    with suppress(TypeError, ValueError):
+        return float(page.tags.valueof(GDAL_NODATA).replace(",", ".")) if GDAL_NODATA in page.tags else None
+    return None
+
+
+def calibration_of(series: TiffPageSeries, depth_axis: str) -> Calibration | None:
+    """Return what an ImageJ or OME file says of its axes. A picture without a pixel size has nothing to keep."""
+    if series.kind not in ("imagej", "ome"):
+        return None
+    extents = {}
+    with suppress(ValueError, TypeError, ArithmeticError, ElementTree.ParseError):  # the picture is still there
+        found = _ome_extents(series) if series.kind == "ome" else _imagej_extents(series)
+        extents = {axis: one for axis, one in found.items() if 0 < one[0] < math.inf}
+    if not depth_axis and "X" not in extents:
+        return None
+    return Calibration(series.kind, depth_axis if depth_axis == "T" else "Z", extents)
+
+
+def _ome_extents(series: TiffPageSeries) -> dict[str, tuple[float, str | None]]:
+    pixels = ElementTree.fromstring(series.keyframe.parent.ome_metadata or "").find(".//{*}Pixels")
+    fields = {} if pixels is None else pixels.attrib
+    return {
+        axis: (float(fields[f"PhysicalSize{axis}"]), fields.get(f"PhysicalSize{axis}Unit", "µm"))
+        for axis in "ZYX"
+        if f"PhysicalSize{axis}" in fields
+    }
+
+
+def _imagej_extents(series: TiffPageSeries) -> dict[str, tuple[float, str | None]]:
+    fields = series.keyframe.parent.imagej_metadata or {}
+    if (unit := fields.get("unit")) in NOT_LENGTHS and "spacing" not in fields:
+        return {}
+    (x_count, x_length), (y_count, y_length) = (series.keyframe.tags.valueof(code, (1, 1)) for code in (282, 283))
+    return {
+        "Z": (abs(float(fields.get("spacing", 1))), fields.get("zunit", unit)),  # ImageJ leaves out a spacing of 1
+        "Y": (y_length / y_count, fields.get("yunit", unit)),
+        "X": (x_length / x_count, unit),
+    }
