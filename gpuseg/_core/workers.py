@@ -69,6 +69,7 @@ class _Crew:
         self._pool = ThreadPoolExecutor(workers, initializer=_limit_this_thread, initargs=(_openmp(), threads_each))
         self._lock = threading.Lock()  # keeps a thread within `_run` until it has been sent `_Stopped`
         self._busy: set[int] = set()
+        self._threads: set[threading.Thread] = set()  # the pool loses one whose start Ctrl-C cuts short
         self._stopped, self._process = False, os.getpid()
         _crews.add(self)
 
@@ -80,6 +81,7 @@ class _Crew:
             with self._lock:
                 if self._stopped:
                     raise _Stopped
+                self._threads.add(threading.current_thread())
                 self._busy.add(threading.get_ident())
             return work(job)
         finally:
@@ -93,6 +95,8 @@ class _Crew:
             while not self._interrupt():
                 time.sleep(0.01)
             self._pool.shutdown(cancel_futures=True)
+            for thread in self._threads:
+                thread.join()
         _crews.discard(self)
 
     def _interrupt(self) -> bool:
