@@ -9,7 +9,9 @@ import typer
 from typer.core import TyperCommand
 
 from gpuseg.cli._common import NOT_FOUND, DeviceOption, exiting_with, say_notes
+from gpuseg.cli._levels import ValueRange, in_levels
 from gpuseg.cli._output import check_output, writing_to
+from gpuseg.cli.methods import ValueRangeOption, value_range_of
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
@@ -58,34 +60,64 @@ def cutout(
     smoothness: Annotated[float, typer.Option(help="Larger gives a shorter outline.")] = 1.0,
     iterations: Annotated[int, typer.Option(help="How many times the colours are learnt and the cut is made.")] = 4,
     seed: Annotated[int, typer.Option(help="Decides the samples of the colour models.")] = 0,
+    value_range: ValueRangeOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that cutout did not write.")] = False,
     device: DeviceOption = "auto",
 ) -> None:
     """Cut an object out by GrabCut, from a box, scribbles or both. The exit status is 1 if nothing is left."""
     options: dict[str, Any] = {"smoothness": smoothness, "iterations": iterations, "seed": seed}
     with exiting_with(REFUSED, "the picture"):
-        import torch
-
         from gpuseg import segment
         from gpuseg.jobs._device import choose_device
 
         if box is None and scribbles is None:
             raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
+        options["value_range"] = value_range_of(value_range)
         segment.grabcut([], boxes=[], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         check_output(Path(output), (".png",), [Path(path) for path in (image, scribbles) if path], SOFTWARE, overwrite)
-        colors, alpha = _read_picture(image)
+        colors, opacity = _read_picture(image)
         if box is not None:
-            _check_box(box, image, *alpha.shape)
-        marks = None if scribbles is None else _read_scribbles(scribbles, alpha.shape).to(chosen)
-        visible = alpha.bool().to(chosen)
-        kept: Any = segment.grabcut(colors.to(chosen), boxes=box, scribbles=marks, mask=visible, **options)
+            _check_box(box, image, *opacity.shape)
+        marks = None if scribbles is None else _read_scribbles(scribbles, opacity.shape).to(chosen)
+        try:
+            kept = _cut(colors.to(chosen), opacity.to(chosen), box, marks, options).cpu()
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"cannot use {image}: {error}") from error
         if not kept.any():
             say(f"error: no object was found in {image}, so nothing was written; mark it with --scribbles")
             raise typer.Exit(NOT_FOUND)
-        _write(output, torch.cat([colors, alpha[None]]), kept.cpu(), image)
+        _write(output, colors, opacity, kept, image, options["value_range"])
         with writing_to("stdout"):
             say(f"Wrote {output}, keeping {int(kept.sum()):,} of {kept.numel():,} pixels", sys.stdout)
+
+
+def _cut(
+    colors: "Tensor", opacity: "Tensor", box: Box | None, marks: "Tensor | None", options: dict[str, Any]
+) -> "Tensor":
+    """Return the object's (H, W) mask: the shapes that stand on transparency, and GrabCut's share of the rest."""
+    import torch
+
+    from gpuseg import segment
+    from gpuseg.cli._silhouettes import silhouettes
+
+    visible = opacity > 0
+    kept = torch.zeros_like(visible)
+    if not visible.all():
+        boxed, hints = None, kept.byte() if marks is None else marks
+        if box is not None:
+            x0, y0, x1, y1 = (math.ceil(min(max(value, 0), max(visible.shape))) for value in box)
+            boxed = torch.zeros_like(visible)
+            boxed[y0:y1, x0:x1] = True
+        shown = in_levels(colors, visible, options["value_range"], torch.uint8) / 255
+        kept = silhouettes(shown, opacity, boxed, hints)
+        visible = visible & ~kept
+        # Beside the shapes that were meant, what reaches into the box is a neighbour.
+        rest = 0 if boxed is None else (visible & boxed).sum()
+        if kept.sum() > rest and not (visible & (hints == 1)).any():
+            return kept
+    found: Any = segment.grabcut(colors, boxes=box, scribbles=marks, mask=visible, **options)
+    return kept | found
 
 
 def _check_box(box: Box, path: str, height: int, width: int) -> None:
@@ -98,30 +130,35 @@ def _check_box(box: Box, path: str, height: int, width: int) -> None:
         raise ValueError(f"--box {shown} holds no pixel of {path}, which upright is {width} wide and {height} high")
 
 
-def _read(path: str) -> tuple["Tensor", "Tensor | None"]:
-    from gpuseg.io._images import read_with_alpha
+def _read(path: str) -> tuple["Tensor", "Tensor | None", "Tensor | None"]:
+    """Return a file's (C, H, W) colours, its (H, W) alpha, and the mask of its visible pixels with data."""
+    from gpuseg.io._decode import decode
+    from gpuseg.io._images import as_tensor
 
-    colors, alpha, notes = read_with_alpha(path)
-    say_notes(path, notes)
-    return colors, alpha
+    decoded = decode(path)
+    say_notes(path, decoded.notes)
+    alpha, mask = (None if plane is None else as_tensor(plane) for plane in (decoded.alpha, decoded.mask))
+    return as_tensor(decoded.pixels), alpha, mask
 
 
 def _read_picture(path: str) -> tuple["Tensor", "Tensor"]:
-    """Return a picture's (1 or 3, H, W) colours and (H, W) alpha, if a PNG can hold them."""
+    """Return a picture's (1 or 3, H, W) colours, and its (H, W) opacity from 0 to 1, which is 0 without data."""
     import torch
 
-    colors, alpha = _read(path)
-    if len(colors) not in (1, 3) or colors.dtype not in (torch.uint8, torch.uint16):
-        raise ValueError(
-            f"{path} has {len(colors)} band(s) of {colors.dtype}, and a PNG holds grey or RGB of 8 or 16 bits; "
-            "convert it, or call gpuseg.segment.grabcut from Python"
-        )
-    return colors, torch.full_like(colors[0], torch.iinfo(colors.dtype).max) if alpha is None else alpha
+    from gpuseg._core.inputs import WHITE
+
+    colors, alpha, mask = _read(path)
+    if len(colors) not in (1, 3):
+        raise ValueError(f"{path} has {len(colors)} bands, and a PNG holds grey or RGB; save one or three of them")
+    opacity = torch.ones_like(colors[0], dtype=torch.float32) if alpha is None else alpha.float().nan_to_num(0, 1, 0)
+    if alpha is not None:
+        opacity = opacity.div_(WHITE.get(alpha.dtype) or opacity.max().clamp(min=1)).clamp_(min=0)
+    return colors, opacity if mask is None else opacity * mask
 
 
 def _read_scribbles(path: str, size: tuple[int, ...]) -> "Tensor":
     """Return (H, W) marks: 0 unmarked, 1 object, 2 background."""
-    colors, alpha = _read(path)
+    colors, alpha, _ = _read(path)
     if colors.shape[1:] != size:
         raise ValueError(
             f"{path} is {colors.shape[2]} x {colors.shape[1]} pixels and the upright picture {size[1]} x {size[0]}; "
@@ -185,10 +222,22 @@ def _strokes(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
     return marks if (blank | near_stroke).all() else None
 
 
-def _write(path: str, picture: "Tensor", kept: "Tensor", source: str) -> None:
-    """Write (C + 1, H, W) colours and alpha. All but the kept pixels become zero, so that none can be brought back."""
+def _write(path: str, colors: "Tensor", opacity: "Tensor", kept: "Tensor", source: str, given: ValueRange) -> None:
+    """Write the colours and their opacity. All but the kept pixels become zero, so that none can be brought back."""
+    import torch
+
+    from gpuseg._core.inputs import WHITE
     from gpuseg.io._images import color_profile, write_transparent
 
-    cut = (picture.int() * kept).to(picture.dtype)
+    dtype = torch.uint8 if colors.dtype in (torch.uint8, torch.bool) else torch.uint16
+    profile = color_profile(source, len(colors))
+    if profile and given is None and colors.dtype == dtype:  # a profile says what the values mean, however dim
+        given = (0, WHITE[dtype])
+    levels = in_levels(colors, opacity > 0, given, dtype).int()
+    if colors.dtype != torch.bool and not (levels == colors.float()).all(0)[kept].all():
+        say(
+            f"note: {source} has its values scaled to the PNG's 0 to {WHITE[dtype]}; --value-range sets black and white"
+        )
+    picture = torch.cat([levels, (opacity[None] * WHITE[dtype]).round().int()]) * kept
     with writing_to(path):
-        write_transparent(Path(path), cut, SOFTWARE, color_profile(source, len(picture) - 1))
+        write_transparent(Path(path), picture.to(dtype), SOFTWARE, profile)

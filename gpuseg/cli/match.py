@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuseg.cli._common import NOT_FOUND, DeviceOption, JsonOption, exiting_with, say_notes
+from gpuseg.cli._levels import ValueRange, in_levels
 from gpuseg.cli._output import check_output, writing_to
+from gpuseg.cli.methods import ValueRangeOption, value_range_of
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 SOFTWARE = "gpuseg match"  # marks this command's pictures, which it may replace
 PIXELS_PER_LINE_WIDTH = 1000
 FEW_KEYPOINTS = 30  # so few that they may be why nothing was found
-FEW_KEYPOINTS_REMEDY = "if it is dim, as 12-bit values in a 16-bit file are, lower --contrast-threshold"
+FEW_KEYPOINTS_REMEDY = "if it is dim, narrow --value-range or lower --contrast-threshold"
 
 
 def match(
@@ -37,6 +39,7 @@ def match(
     min_inliers: Annotated[int | None, typer.Option(help="By default 6, 7 or 8, with the model.")] = None,
     max_keypoints: Annotated[int | None, typer.Option(help="Keep the strongest of each image. By default all.")] = None,
     contrast_threshold: Annotated[float, typer.Option(help="Of a keypoint. Lower it for dim images.")] = 0.04,
+    value_range: ValueRangeOption = None,
     seed: Annotated[int, typer.Option(help="Decides the samples of RANSAC.")] = 0,
     as_json: JsonOption = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that match did not write.")] = False,
@@ -50,6 +53,7 @@ def match(
         from gpuseg import sift
         from gpuseg.jobs._device import choose_device
 
+        detection["value_range"] = value_range_of(value_range)
         sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work
         chosen = choose_device(device)
         if output is not None:
@@ -65,7 +69,7 @@ def match(
                 _print_text(a, b, record)
             sys.stdout.flush()
         if output is not None:
-            _write(output, [image for image, _ in frames], keypoints, location)
+            _write(output, frames, detection["value_range"], keypoints, location)
     if not record["found"]:
         for path, count in zip((a, b), record["keypoints"], strict=True):
             if count < FEW_KEYPOINTS and count != max_keypoints:
@@ -74,12 +78,12 @@ def match(
 
 
 def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
-    """Return a file's image, and the mask of its pixels that are not transparent."""
+    """Return a file's image, and the mask of its pixels that are neither transparent nor without data."""
     from gpuseg.io._images import read_frame
 
-    image, mask, notes = read_frame(path)
-    say_notes(path, notes)
-    return image.to(device), None if mask is None else mask.to(device)
+    frame = read_frame(path)
+    say_notes(path, frame.notes)
+    return frame.image.to(device), None if frame.mask is None else frame.mask.to(device)
 
 
 def _extract(path: str, image: "Tensor", mask: "Tensor | None", detection: dict[str, Any]) -> "Keypoints":
@@ -119,10 +123,19 @@ def _print_text(a: str, b: str, record: dict[str, Any]) -> None:
     print("Corners of A in B, clockwise from the top left: " + ", ".join(places))
 
 
-def _write(path: str, images: list["Tensor"], keypoints: list["Keypoints"], location: "Location") -> None:
+def _write(
+    path: str,
+    frames: list[tuple["Tensor", "Tensor | None"]],
+    value_range: ValueRange,
+    keypoints: list["Keypoints"],
+    location: "Location",
+) -> None:
     """Draw the inliers and the outline or, if nothing was found, the matches that were rejected."""
+    import torch
+
     from gpuseg import io, viz
 
+    images = [in_levels(image[:3], mask, value_range, torch.uint8) for image, mask in frames]
     width = min(max(1, max(max(image.shape[1:]) for image in images) / PIXELS_PER_LINE_WIDTH), 64)
     scene = viz.outline(images[1], location, images[0].shape[1:], width=3 * width)
     shown, color = (location, (255, 255, 0)) if location.found else (location.matches, (255, 64, 64))

@@ -126,14 +126,16 @@ def test_unclear_scribbles_are_refused(scribbles, message):
         (("a.png", "--box", "0,0,0.5,0.5"), "fractions"),
         (("a.png", *BOX, "--iterations", "0"), "--iterations must"),
         (("missing.png", *BOX), "cannot read missing.png"),
-        (("float.tif", *BOX), "8 or 16 bits"),
+        (("bands.npy", *BOX), "has 5 bands"),
+        (("a.png", *BOX, "--value-range", "9,1"), "--value-range must have black below white"),
+        (("a.png", *BOX, "--value-range", "9"), "--value-range must be two numbers"),
         (("a.png", *BOX, "-o", "out.jpg"), "ends in .png"),
         (("a.png", *BOX, "-o", "new/../a.png", "--overwrite"), "would replace the input"),
         (("a.png", *BOX, "-o", "a.png/out.png"), "cannot write"),
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_written(arguments, message):
-    tifffile.imwrite("float.tif", OBJECT.astype(np.float32))
+    np.save("bands.npy", np.zeros((1, 5, 30, 40), np.uint8))
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in command("-o", "out.png", *arguments, status=2).stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -152,6 +154,92 @@ def test_an_empty_cut_out_is_not_written(alpha):
     Image.new("RGBA", (40, 30), (90, 120, 200, alpha)).save("blank.png")
     assert "no object" in command("blank.png", *BOX, "-o", "out.png", status=1).stderr
     assert not Path("out.png").exists()
+
+
+def written():
+    return imagecodecs.png_decode(Path("out.png").read_bytes())
+
+
+Y, X = np.mgrid[:60, :90]
+DISTANCE = np.hypot(Y - 30, X - 30)
+DISC, RING, NEIGHBOUR = DISTANCE < 20, (DISTANCE < 20) & (DISTANCE > 10), np.hypot(Y - 30, X - 70) < 16
+STRIPES = np.where((X // 6 % 2)[..., None], RED, GREEN)
+AROUND = ("--box", "5,5,58,55")
+
+
+def save_on_transparency(colors, alpha):
+    Image.fromarray(np.dstack([np.broadcast_to(colors, (60, 90, 3)), alpha]).astype(np.uint8)).save("logo.png")
+
+
+@pytest.mark.parametrize("colors", [RED, (0, 0, 0), STRIPES], ids=["red", "black", "striped"])
+@pytest.mark.parametrize(
+    ("shape", "other", "box"),
+    [
+        (DISC, False, AROUND),
+        (RING, False, ("--box", "0,0,90,60")),
+        (DISC, False, ("--box", "11,11,50,50")),
+        (DISC, NEIGHBOUR, AROUND),
+        (DISC | NEIGHBOUR, False, ("--box", "-9,-9,1e30,99")),
+    ],
+)
+def test_a_shape_on_transparency_is_an_object(colors, shape, other, box):
+    save_on_transparency(colors, 255 * (shape | other))
+    command("logo.png", *box, "-o", "out.png")
+    np.testing.assert_array_equal(written()[..., 3], 255 * shape)
+
+
+def test_a_scribble_chooses_a_shape_and_its_soft_edge_stays():
+    alpha = (255 * (20 - DISTANCE).clip(0, 4) / 4).astype(np.uint8)
+    save_on_transparency(RED, alpha + 255 * NEIGHBOUR)
+    Image.fromarray((DISTANCE < 2).astype(np.uint8)).save("s.png")
+    command("logo.png", "--scribbles", "s.png", "-o", "out.png")
+    np.testing.assert_array_equal(written()[..., 3], alpha)
+
+
+def test_a_background_scribble_still_cuts_into_a_shape():
+    save_on_transparency(np.where(RING[..., None], RED, GREEN), 255 * DISC)
+    Image.fromarray(((DISTANCE < 3) + 2 * (abs(DISTANCE - 16) < 1)).astype(np.uint8)).save("s.png")
+    command("logo.png", *AROUND, "--scribbles", "s.png", "-o", "out.png")
+    np.testing.assert_array_equal(written()[..., 3] > 0, DISC & ~RING)
+
+
+@pytest.mark.parametrize(("clear", "box"), [(np.s_[:2, :2], ("--box", "0,0,40,30")), (np.s_[:, 36:], BOX)])
+def test_a_photograph_with_some_transparency_is_still_cut(clear, box):
+    alpha = np.full((30, 40), 255, np.uint8)
+    alpha[clear] = 0
+    Image.fromarray(np.dstack([PHOTO, alpha])).save("a.png")
+    command("a.png", *box, "-o", "out.png")
+    assert_written(PHOTO)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gain", "offset", "missing"),
+    [
+        ("uint16", 16, 0, None),
+        ("int16", 9, -900, None),
+        ("float32", 1e3, 5e5, None),
+        ("int16", 9, 0, -9999),
+        ("float32", 9, 0, np.nan),
+    ],
+)
+def test_any_value_range_gives_a_visible_cut_out(dtype, gain, offset, missing):
+    values, tags = (PHOTO[..., 0].astype(float) * gain + offset).astype(dtype), []
+    if missing is not None:
+        values[:7, :9], tags = missing, [(42113, "s", 0, str(missing))]  # GDAL_NODATA
+    tifffile.imwrite("a.tif", values, extratags=tags)
+    assert "scaled" in command("a.tif", *BOX, "-o", "out.png").stderr
+    np.testing.assert_array_equal(written()[..., 1], 65535 * OBJECT)
+    np.testing.assert_allclose(written()[OBJECT, 0] / 65535, (PHOTO[OBJECT, 0] - 20) / 199, atol=0.02)
+
+
+def test_a_given_range_or_a_profile_says_what_white_is():
+    dim = PHOTO.astype(np.uint16) * 16
+    tifffile.imwrite("a.tif", dim)
+    command("a.tif", *BOX, "-o", "out.png", "--value-range", "0,4080")
+    assert_written(PHOTO.astype(np.uint16) * 257, 65535)
+    tifffile.imwrite("a.tif", dim, iccprofile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    assert not command("a.tif", *BOX, "-o", "out.png").stderr
+    assert_written(dim, 65535)
 
 
 def test_defaults_are_those_of_the_function():

@@ -165,7 +165,7 @@ def test_file_names_stay_text():
     [
         (("absent", "truth"), "absent does not exist"),
         (("labels", ""), "truth is empty"),
-        (("empty", "truth"), "no .png, .tif or .tiff files in empty"),
+        (("empty", "truth"), "no .png, .tif, .tiff, .nii or .nii.gz files in empty"),
         (("labels", "truth/a.mat"), "two folders or two files"),
         (("labels", "truth", "--device", "tpu"), "--device must be"),
         (("labels", "truth", "--tolerance", "nan"), "--tolerance must be"),

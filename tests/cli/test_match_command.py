@@ -2,7 +2,9 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from torch.nn.functional import interpolate
@@ -68,11 +70,39 @@ def test_not_found_is_said_and_has_a_status():
 
 
 def test_a_dim_image_is_named_and_can_be_found():
-    Image.fromarray(PART[1].numpy().astype("uint16") * 16).save("12bit.png")
-    (note,) = command("12bit.png", "b.png", status=1).stderr.splitlines()
-    assert "12bit.png has only 0 keypoint" in note and "--contrast-threshold" in note
-    record = json.loads(command("12bit.png", "b.png", "--json", "--contrast-threshold", "0.0025").stdout)
+    Image.fromarray(PART[1].numpy() // 16).save("dim.png")
+    (note,) = command("dim.png", "b.png", status=1).stderr.splitlines()
+    assert "dim.png has only 0 keypoint" in note and "--contrast-threshold" in note
+    record = json.loads(command("dim.png", "b.png", "--json", "--contrast-threshold", "0.0025").stdout)
     assert record["corners"][0] == pytest.approx([40, 20], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gain", "offset", "missing"),
+    [
+        ("uint16", 16, 0, None),
+        ("int16", 9, -900, None),
+        ("float32", 1e3, 5e5, None),
+        ("int16", 9, 0, -9999),
+        ("float32", 9, 0, np.nan),
+    ],
+)
+def test_any_value_range_is_found_and_drawn(dtype, gain, offset, missing):
+    plain = PART.permute(1, 2, 0).numpy().astype(float)
+    values, tags = (plain * gain + offset).astype(dtype), []
+    if missing is not None:
+        values[:9, :20], plain[:9, :20], tags = missing, 0, [(42113, "s", 0, str(missing))]  # GDAL_NODATA
+    tifffile.imwrite("a.tif", values, photometric="rgb", extratags=tags)
+    record = json.loads(command("a.tif", "b.png", "--json", "-o", "out.png").stdout)
+    assert record["corners"][0] == pytest.approx([40, 20], abs=1)
+    assert np.median(abs(np.array(Image.open("out.png"))[:80, :100] - plain)) <= 2
+
+
+def test_a_given_range_holds_for_the_search_and_the_picture():
+    Image.fromarray(PART[1].numpy().astype("uint16") * 16).save("12bit.png")
+    command("12bit.png", "12bit.png", "--value-range", "0,4095")
+    command("12bit.png", "12bit.png", "--value-range", "0,65535", "-o", "out.png", status=1)
+    assert io.read_image("out.png").max() == 16
 
 
 def test_files_as_people_save_them():
@@ -87,6 +117,8 @@ def test_files_as_people_save_them():
     image.putalpha(0)
     image.save("clear.png")
     command("clear.png", "b.png", status=1)
+    Image.fromarray(torch.full((20, 20), torch.nan).numpy()).save("nan.tif")
+    assert "nan.tif has only 0 keypoint" in command("a.png", "nan.tif", "-o", "out.png", status=1).stderr
 
 
 @pytest.mark.parametrize("output", ["a.png", "./b.png", "link.png", "hard.png", "new/../a.png"])
@@ -111,7 +143,8 @@ def test_only_its_own_pictures_are_replaced_unasked():
         (["absent\x1b.png", "b.png"], r"cannot read absent\x1b.png: No such file"),
         (["a.png", "."], "cannot read .: Is a directory"),
         (["a.png", "text.png"], "cannot read text.png"),
-        (["a.png", "nan.tif"], "cannot use nan.tif"),
+        (["a.png", "b.png", "--value-range", "dark,light"], "--value-range must be numbers"),
+        (["a.png", "b.png", "--value-range", "5,5"], "--value-range must have black below white"),
         (["a.png", "b.png", "-o", "out.gif"], "--output must be a file that ends in"),
         (["a.png", "b.png", "-o", "text.png/out.png"], "cannot write to text.png/out.png"),
         (["a.png", "b.png", "--model", "rigid"], "--model must be one of"),
@@ -125,6 +158,5 @@ def test_only_its_own_pictures_are_replaced_unasked():
 )
 def test_user_errors_take_one_line(arguments, message):
     Path("text.png").write_text("not an image")
-    Image.fromarray(torch.full((20, 20), torch.nan).numpy()).save("nan.tif")
     (line,) = command(*arguments, status=2).stderr.splitlines()
     assert line.startswith("error: ") and message in line
