@@ -26,7 +26,8 @@ def is_shortage(error: BaseException | None) -> bool:
         if isinstance(error, MemoryError) or (memory and memory.is_out_of_memory(error)):
             return True
         if isinstance(error, OSError) and error.errno:
-            if error.errno == errno.ENOMEM:
+            # FFmpeg passes on the EAGAIN of a thread that it cannot start. Elsewhere that means a lock is taken.
+            if error.errno == errno.ENOMEM or (error.errno == errno.EAGAIN and type(error).__module__ == "av.error"):
                 return True
         elif not isinstance(error, ValueError):  # which repeats the user's file names and options
             unquoted = re.sub(r"(?<!\w)'.*'", "", str(error)).lower()

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
+from gpuseg import segment
 from gpuseg.cli import app
 from gpuseg.cli._wording import in_command_terms
 
@@ -25,10 +26,11 @@ COMMANDS = {  # the arguments, a function that does the work, and the status of 
 }
 # Leaves the process `room` bytes of address space beyond what its libraries take.
 LIMITED = """
-import resource, sys, torch
+import contextlib, resource, sys, torch
 import gpuseg.cli, gpuseg.io._images, gpuseg.jobs._evaluation, gpuseg.segment, gpuseg.sift, gpuseg.video
 torch.set_num_threads(2)
-gpuseg.cli.app(["--version"], standalone_mode=False)  # typer loads more as it parses
+with contextlib.suppress(Exception):
+    gpuseg.cli.app(["no-such-command"], standalone_mode=False)  # typer loads more as it parses
 room, taken = int(sys.argv.pop(1)), int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (taken + room, taken + room))
 gpuseg.cli.main()
@@ -84,8 +86,31 @@ def test_a_fault_takes_one_line(monkeypatch, arguments, function, status, fault,
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("Insufficient memory (case 4)")])
 def test_a_decoder_without_memory_does_not_blame_the_file(monkeypatch, error):
-    monkeypatch.setattr(Image, "open", raising(error))
+    monkeypatch.setattr("gpuseg.io._decode._raster", raising(error))
     assert error_of("match a.png a.png").startswith("error: out of memory")
+
+
+def test_ffmpeg_without_a_thread_is_out_of_memory_and_a_taken_lock_is_not(monkeypatch):
+    av = pytest.importorskip("av")
+    monkeypatch.setattr("gpuseg.sift.extract", raising(av.error.BlockingIOError(errno.EAGAIN, "Try again")))
+    assert "out of memory" in error_of("match a.png a.png")
+    monkeypatch.setattr("gpuseg.sift.extract", raising(BlockingIOError(errno.EAGAIN, "Try again")))
+    assert "Try again" in error_of("match a.png a.png")
+
+
+@pytest.mark.parametrize("name", ["match", "cutout"])
+def test_a_picture_too_large_for_the_container_is_named(monkeypatch, name):
+    monkeypatch.setattr("gpuseg._core.memory.host_bytes", lambda: 10_000)
+    line = error_of(COMMANDS[name][0])
+    assert line.startswith("error: cannot use a.png: ") and line.endswith("resize it or cut it into tiles")
+
+
+def test_advice_on_pixels_that_are_not_finite():
+    with pytest.raises(ValueError, match="nan_to_num") as refusal:
+        segment.felzenszwalb(torch.full((4, 4), torch.nan))
+    message = in_command_terms(str(refusal.value))
+    assert message.startswith("the pixels must be finite")
+    assert message.endswith("replace those pixels, or declare them as no-data")
 
 
 def test_evaluate_names_the_pair_that_had_no_memory(monkeypatch):
@@ -128,7 +153,6 @@ def test_a_closed_pipe_does_not_mean_not_found():
         ("foreground frames -o out --learning-rate 7", 2, "--learning-rate must be at most 1"),
         ("shots frames --frame-rate 0", 2, "--frame-rate must be at least"),
         ("match a.png a.png --max-keypoints 2000000000", 2, "--max-keypoints "),
-        ("match huge.npy a.png", 2, "cannot use huge.npy: the pixels must be finite"),
         ("segment a.png -o out --method hierarchy --n-segments 3 --level 0.5", 2, "either --n-segments or --level"),
         ("segment a.png -o out --method agglomerative --n-segments 3 --distance 1", 2, "--n-segments or --distance"),
         ("segment a.png -o out --method mean_shift --spatial-bandwidth 9999", 2, "--spatial-bandwidth "),
@@ -136,7 +160,6 @@ def test_a_closed_pipe_does_not_mean_not_found():
     ],
 )
 def test_errors_name_options_and_no_python(arguments, status, message):
-    np.save("huge.npy", np.full((32, 32), 1e30, np.float32))
     line = error_of(arguments, status)
     assert message in line
     assert not any(python in line for python in ("torch", "=", "_", "None", "()"))
