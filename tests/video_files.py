@@ -7,7 +7,42 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
+from gpuseg import io
 from tests.samples import seeded
+
+FAST_START = {"muxing": {"movflags": "faststart"}}
+KINDS = {
+    "plain.mp4": FAST_START,
+    "sound.mp4": {"sound": 2, **FAST_START},
+    "fragments.mp4": {"muxing": {"movflags": "frag_keyframe+delay_moov"}, "encoding": {"g": "5"}},
+    "sound.mkv": {"sound": 2},
+    "live.webm": {"codec": "libvpx", "muxing": {"live": "1"}},
+    "mjpeg.avi": {"codec": "mjpeg", "pixels": "yuvj420p"},
+    "h264.avi": {},
+    "mpeg4.avi": {"codec": "mpeg4", "encoding": {"bf": "2", "qmax": "2"}},
+    "h264.ts": {},
+    "h264.m2ts": {},
+    "mpeg2.mpg": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
+    "mpeg2.vob": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
+    "h264.flv": {},
+    "wmv2.wmv": {"codec": "wmv2", "encoding": {"qmax": "2"}},
+    "moving.gif": {"codec": "gif", "pixels": "rgb8"},
+    "raw.y4m": {"codec": "rawvideo"},
+    "mpeg2.mxf": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
+    "vp8.ogv": {"codec": "libvpx", "muxing": {"page_duration": "40000"}},
+    "bare.h264": {},
+}
+
+
+def read(path, **options):
+    frames, times = zip(*io.read_video(path, **options), strict=True)
+    return torch.cat(frames), torch.cat(times).tolist()
+
+
+def packets(path):
+    """Return the position, size and timestamp of each of a video's packets."""
+    with pytest.importorskip("av").open(path) as container:
+        return [(packet.pos, packet.size, packet.pts) for packet in container.demux(video=0) if packet.size]
 
 
 def scenery(count, height=48, width=64, seed=0):

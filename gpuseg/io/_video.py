@@ -1,5 +1,6 @@
-"""Video files and folders of frames, as a stream of short clips."""
+"""Video files, TIFF stacks and folders of frames, as a stream of short clips."""
 
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain
@@ -12,12 +13,19 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg.io import _video_folder
-from gpuseg.io._files import FilePath
-from gpuseg.io._video_frame import TimedFrame
+from gpuseg.io import _video_folder, _video_tiff
+from gpuseg.io._files import FilePath, is_tiff
+from gpuseg.io._video_frame import Decoded, Flaw, TimedFrame
 
 CLIP_FRAMES = 16
 CLIP_PIXELS = 2**22  # so that large frames come in shorter clips
+LISTED_PLACES = 5  # of a flaw, in its note
+
+Flaws = dict[Flaw, tuple[int, list[int]]]  # how often each was met, and at which frames first
+
+
+class VideoWarning(UserWarning):
+    """A video has a flaw that reading goes on past."""
 
 
 class Clip(NamedTuple):
@@ -36,6 +44,7 @@ class Video(Iterator[Clip]):
         start: the stored timestamp that `times` count from, in seconds.
         pixel_aspect: a pixel's width over its height.
         expected_frames: the number of frames that the header states, or None; for progress only.
+        frames_read: the number of frames that have come so far; at the end, the true count.
 
     >>> import tempfile
     >>> from gpuseg import io
@@ -46,8 +55,11 @@ class Video(Iterator[Clip]):
     ((3, 4, 6), 1)
     """
 
-    def __init__(self, path: Path, frames: Generator[TimedFrame, None, None], clip_length: int | None) -> None:
-        self.path, self._frames = path, _checked(path, frames)
+    def __init__(self, path: Path, decoded: Generator[Decoded, None, None], clip_length: int | None) -> None:
+        self.path, self.frames_read = path, 0
+        self._flaws: Flaws = {}
+        self._warned = 0
+        self._frames = _checked(path, decoded, self._flaws)
         first = next(self._frames)
         self.shape = first.pixels.shape
         self.start, self.pixel_aspect, self.expected_frames = first.header
@@ -55,7 +67,24 @@ class Video(Iterator[Clip]):
         self._clips = _clips(chain([first], self._frames), clip_length or fitting)
 
     def __next__(self) -> Clip:
-        return next(self._clips)
+        try:
+            clip = next(self._clips)
+        finally:  # the end of a video may bring a flaw and no clip
+            fresh, self._warned = self.notes[self._warned :], len(self._flaws)
+            for note in fresh:
+                warnings.warn(f"{self.path} {note}", VideoWarning, stacklevel=2)
+        self.frames_read += len(clip.frames)
+        return clip
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each kind of flaw met so far, such as damage or a change of size, to follow the path."""
+        return [flaw.value.format(frames=_listed(*places)) for flaw, places in self._flaws.items()]
+
+    @property
+    def damaged(self) -> bool:
+        """Whether frames were found damaged or lost so far."""
+        return Flaw.DAMAGE in self._flaws or Flaw.LOST_END in self._flaws
 
     def close(self) -> None:
         """Release the file. No more clips come."""
@@ -70,15 +99,17 @@ class Video(Iterator[Clip]):
 
 
 def read_video(path: FilePath, *, clip_length: int | None = None, frame_rate: float = 25) -> Video:
-    """Open a video file or a folder of frames as an iterator of `(frames, times)`, in constant memory.
+    """Open a video file, a TIFF stack or a folder of frames as an iterator of `(frames, times)`, in constant memory.
 
-    Frames are (T, C, H, W), upright, RGB or grey, and uint16 if the video has more than 8 bits. Where a video is
-    damaged, truncated or changes size, the frames before that place come first, and then a ValueError that names it.
+    Frames are (T, C, H, W), upright, RGB or grey, and uint16 if the video has more than 8 bits; images keep their own
+    type and channels. A video is read past damage and changes of size, with a warning. Of a truncated one, the frames
+    before the cut come first, and then a ValueError that names the place.
 
     Args:
-        path: a local file, which needs the `video` extra, or a folder of images, which are taken in natural order.
+        path: a local video file, which needs the `video` extra, a multi-page TIFF, or a folder of images, which are
+            taken in natural order.
         clip_length: frames in each clip but the last. By default 16, or fewer if they are large.
-        frame_rate: frames per second of a folder. A file has its own timestamps.
+        frame_rate: frames per second of a folder, or of a TIFF that states none. A video file has its own timestamps.
 
     >>> import tempfile
     >>> from gpuseg import io
@@ -97,6 +128,11 @@ def read_video(path: FilePath, *, clip_length: int | None = None, frame_rate: fl
     path.stat()  # a missing file is an OSError, as for an image
     if path.is_dir():
         return Video(path, _video_folder.decode(path, frame_rate), clip_length)
+    if path.is_file():  # opening a pipe would wait for its writer
+        with path.open("rb") as file:
+            is_stack = is_tiff(file)
+        if is_stack:
+            return Video(path, _video_tiff.decode(path, frame_rate), clip_length)
     require_pyav(f"reading {path}")
     from gpuseg.io import _video_file
 
@@ -111,12 +147,16 @@ def require_pyav(purpose: str) -> ModuleType:
     return av
 
 
-def _checked(path: Path, frames: Generator[TimedFrame, None, None]) -> Generator[TimedFrame, None, None]:
-    """Pass on frames that are like the first, and name the video and the frame in any error."""
+def _checked(path: Path, frames: Generator[Decoded, None, None], flaws: Flaws) -> Generator[TimedFrame, None, None]:
+    """Pass on frames that are like the first, add to `flaws`, and name the video and the frame in any error."""
     count, expected = 0, None
     with closing(frames):
         try:
             for frame in frames:
+                if isinstance(frame, Flaw):
+                    met, places = flaws.get(frame, (0, []))
+                    flaws[frame] = met + 1, [*places, count][:LISTED_PLACES]
+                    continue
                 expected = expected or _describe(frame.pixels)
                 if (found := _describe(frame.pixels)) != expected:
                     raise ValueError(
@@ -125,9 +165,14 @@ def _checked(path: Path, frames: Generator[TimedFrame, None, None]) -> Generator
                 yield frame
                 count += 1
             if not count:
-                raise ValueError("it holds no frames")
+                raise ValueError("it holds no frames, and may be truncated")
         except ValueError as error:
             raise ValueError(f"cannot read {path}{f' at frame {count}' if count else ''}: {error}") from error
+
+
+def _listed(count: int, places: list[int]) -> str:
+    more = f" and {count - len(places):,} more" if count > len(places) else ""
+    return f"frame{'s' * (count > 1)} {', '.join(map(str, places))}{more}"
 
 
 def _describe(pixels: np.ndarray) -> str:

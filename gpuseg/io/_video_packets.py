@@ -1,69 +1,163 @@
-"""Decodes a stream up to its first fault. Left alone, FFmpeg conceals damage and takes a cut for the end."""
+"""Reads the packets of a stream, with their right times and the signs of loss that their container gives."""
 
-import math
 from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
+from fractions import Fraction
+from typing import NamedTuple
 
 import av
-from av.container import InputContainer
 
-from gpuseg.io._video_structure import DAMAGED, intact_offsets
-
-BROADCAST_FORMATS = ("mpegts", "mpeg", "h264")  # a recording of these may begin between key frames
-AVI_CHUNK_HEADER = 8  # bytes
-
-
-def whole_frames(path: Path, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    """Yield frames in the order of showing, and raise a ValueError at the first that is damaged or lost.
-
-    Frames that the decoder still holds then are left out, as a lost one may belong before them.
-    """
-    decoder = stream.codec_context
-    # H.264 marks the frames that it mends, and would "explode" on a sound video that was trimmed in an open GOP.
-    decoder.options = {"err_detect": "crccheck" if decoder.name == "h264" else "crccheck+explode"}
-    decoder.thread_count = 1  # on more threads, decoders miss some damage and report the rest late
-    try:
-        for packet in chain(_whole_packets(path, container, stream), [None]):
-            for frame in decoder.decode(packet):
-                if frame.is_corrupt:
-                    raise ValueError(DAMAGED)
-                yield frame
-    except (av.FFmpegError, OSError) as error:
-        raise ValueError(DAMAGED) from error
+BROADCAST_FORMATS = ("mpegts", "mpeg", "h264")  # a recording of these may begin between key frames, or be joined
+TIMED_FORMATS = ("matroska,webm", "flv")  # these state a duration, unless they were recorded live
+SKIPPING_FORMATS = (*TIMED_FORMATS, "ogg")  # their readers pass over damage without a sign
+AVI_CHUNK_HEADER = 8  # bytes, as are the next two
+LONGEST_HEADERS, LONGEST_TRAILER = 64, 32  # between two packets of a whole file, and after its last
+TRANSPORT_PACKETS = (188, 192, 204)
+GIF_END = b"\0;"
+UNSTATED_RATE = Fraction(25)  # FFmpeg's own assumption
 
 
-def _whole_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
-    index, name = stream.index_entries, container.format.name
-    begun, ends_corrupt = name not in BROADCAST_FORMATS, False
-    count, position, end, intact = 0, 0, 0, 0.0
-    with path.open("rb") as file:
-        offsets = intact_offsets(file, name)
-        for packet in filter(lambda each: each.size, container.demux()):
-            ends_corrupt = packet.is_corrupt  # of any stream, as the cut may fall in the sound
-            if packet.stream.index != stream.index or not (begun := begun or packet.is_keyframe):
+class Stored(NamedTuple):
+    packet: av.Packet
+    follows_loss: bool
+    follows_unread_bytes: bool  # which may be damage, or only metadata
+
+
+def frame_step(stream: av.VideoStream) -> Fraction:
+    """Return the usual time from one frame to the next, in seconds."""
+    # MPEG-PS may stamp only some frames, which misleads the guess; its codecs state their rate.
+    stated_rate = stream.codec_context.framerate if stream.container.format.name == "mpeg" else None
+    return 1 / (stated_rate or stream.guessed_rate or UNSTATED_RATE)
+
+
+class Packets:
+    """One pass over a video stream. Afterwards, `begins_late`, `is_truncated` and `ends_early` describe its ends."""
+
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._container, self._stream, self._format = container, stream, container.format.name
+        self._step = frame_step(stream)
+        self.begins_late = False
+        self._count = self._position = 0  # of the video's packets, and of the last one
+        self._page = self._end = 0  # where the last packet of any stream began and ended
+        self._page_headers = 0  # a bound on the further bytes that Ogg spends on the packets at that position
+        self._earliest = self._seconds = Fraction(0)  # the times that any stream spans
+        self._last_step = self._step
+        self._last_dts: int | None = None
+        self._next_pts = self._shift = 0
+        self._ends_badly = self._met_gif_end = False
+
+    def __iter__(self) -> Iterator[Stored]:
+        begun, lost, unread = self._format not in BROADCAST_FORMATS, False, False
+        for packet in self._of_all_streams():
+            unread |= self._pass_over(packet)
+            if packet.stream.index != self._stream.index or not packet.size:
                 continue
-            position = position + 1 if packet.pos is None else packet.pos
-            end = position + packet.size
-            while intact < end:
-                intact = next(offsets, math.inf)
-            # The AVI reader passes over damage to the next frame that it recognises.
-            listed = index[count] if name == "avi" and count < len(index) else None
-            if packet.is_corrupt or (listed is not None and position > listed.pos + AVI_CHUNK_HEADER + listed.size):
-                raise ValueError(DAMAGED)
-            count += 1
-            yield packet
-        for _ in offsets:  # a fault may lie after the last packet
-            pass
-    if ends_corrupt or _lacks_frames(stream, count, position, bytes_left=path.stat().st_size - end):
-        raise ValueError(DAMAGED)
+            lost |= packet.is_corrupt or (begun and not self._count and not packet.is_keyframe)
+            self._met_gif_end |= self._format == "gif" and bytes(packet).endswith(GIF_END)
+            if begun := begun or packet.is_keyframe:
+                self._position = self._position + 1 if packet.pos is None else packet.pos
+                lost |= self._format == "avi" and self._find_in_index(packet)
+                self._keep_time(packet)
+                self._count += 1
+                yield Stored(packet, lost, unread)
+                lost = unread = False
+            else:
+                self.begins_late = True
 
+    @property
+    def states_its_length(self) -> bool:
+        if self._format in TIMED_FORMATS:  # the stream has a duration only if FFmpeg guessed it from the bit rate
+            return bool(self._container.duration) and self._stream.duration is None
+        return self._format.startswith(("mov", "avi", "mxf"))
 
-def _lacks_frames(stream: av.VideoStream, count: int, position: int, bytes_left: int) -> bool:
-    """Tell whether the file promises more than `count` packets, the last of which began at `position`."""
-    index, name = stream.index_entries, stream.container.format.name
-    if name.startswith(("mov", "avi")):
-        return count < len(index) and bool(index[-1].size) and index[-1].pos > position
-    if name == "mxf":
-        return count < (stream.duration or 0)
-    return name == "yuv4mpegpipe" and bytes_left > 0
+    def is_truncated(self) -> bool:
+        index, stream, size = self._stream.index_entries, self._stream, self._container.size or 0
+        if self._ends_badly:
+            return True
+        if self._format.startswith(("mov", "avi")):
+            lacks_listed = self._count < len(index) and bool(index[-1].size) and index[-1].pos > self._position
+            # A cut takes an AVI's index, and FFmpeg then shortens the stated duration in step with the file.
+            is_short = self._format == "avi" and self._next_pts < stream.frames > (stream.duration or 0) > 0
+            return lacks_listed or is_short
+        if self._format == "mxf":
+            return self._count < (stream.duration or 0)
+        if self._format == "yuv4mpegpipe":
+            return self._end < size
+        if self._format == "mpegts":
+            return all((size - self._position) % length for length in TRANSPORT_PACKETS)
+        if self._format == "gif":
+            return not self._met_gif_end
+        if not self.states_its_length:
+            return self._leaves_unread(size, LONGEST_TRAILER)
+        # Recorders that state the time on their clock overstate it a little.
+        return self.ends_early() and self._seconds_missing() > min(Fraction(1, 2), self._seconds / 20)
+
+    def ends_early(self) -> bool:
+        return self._seconds_missing() > max(self._step, self._last_step) * 3 / 2
+
+    def _seconds_missing(self) -> Fraction:
+        if self._format not in TIMED_FORMATS or not self.states_its_length:
+            return Fraction(0)
+        # The duration includes the sound before zero that primes a decoder.
+        return Fraction(self._container.duration or 0, av.time_base) - (self._seconds - self._earliest)
+
+    def _leaves_unread(self, position: int, allowed: int) -> bool:
+        allowed += self._page_headers
+        return self._format in SKIPPING_FORMATS and self._end > 0 and position > self._end + allowed
+
+    def _of_all_streams(self) -> Iterator[av.Packet]:
+        """Yield packets until the end of the file, or an error after which the reader gets no further."""
+        while True:
+            before = self._end
+            try:
+                for packet in filter(lambda each: each.size or each.pos is not None, self._container.demux()):
+                    # In MPEG-TS the flag means a lost piece. Elsewhere, the file ends within the packet.
+                    self._ends_badly = packet.is_corrupt and self._format != "mpegts"
+                    yield packet
+                return
+            except (av.FFmpegError, OSError):
+                self._ends_badly = True
+                if self._end == before:
+                    return
+
+    def _pass_over(self, packet: av.Packet) -> bool:
+        """Advance in the file and in time, and tell whether bytes were left out before the packet."""
+        position = self._end if packet.pos is None else packet.pos
+        unread = self._leaves_unread(position, LONGEST_HEADERS)
+        if self._format == "ogg":
+            self._page_headers = (
+                (self._page_headers if position == self._page else LONGEST_TRAILER) + 1 + packet.size // 50
+            )
+            self._page = position
+        self._end = max(self._end, position) + packet.size  # packets of sound may share a position
+        self._end += sum(each.data_size for each in packet.iter_sidedata())  # such as a WebM's alpha
+        if packet.pts is not None and packet.time_base:
+            self._earliest = min(self._earliest, packet.pts * packet.time_base)
+            self._seconds = max(self._seconds, (packet.pts + (packet.duration or 0)) * packet.time_base)
+        return unread
+
+    def _find_in_index(self, packet: av.Packet) -> bool:
+        """Tell whether the AVI reader passed over frames. It times frames by counting them, so the index must."""
+        index, expected = self._stream.index_entries, self._count
+        while self._count < len(index):
+            listed = index[self._count]
+            if self._position <= listed.pos + AVI_CHUNK_HEADER + listed.size:
+                if self._count > expected and packet.dts is not None:
+                    self._shift = listed.timestamp - packet.dts
+                break
+            self._count += 1
+        return self._count > expected
+
+    def _keep_time(self, packet: av.Packet) -> None:
+        """Shift the packet's times past lost frames, and past the earlier recordings of a joined file."""
+        tick, last = self._stream.time_base, self._last_dts
+        if packet.dts is None or not tick:
+            return
+        self._last_dts, shown = packet.dts, packet.dts if packet.pts is None or self._format == "avi" else packet.pts
+        if last is not None:
+            self._last_step = (packet.dts - last) * tick
+            if packet.dts < last and packet.is_keyframe and self._format in BROADCAST_FORMATS:
+                self._shift = self._next_pts - shown
+        self._next_pts = max(self._next_pts, shown + self._shift + (packet.duration or round(self._step / tick)))
+        packet.dts += self._shift
+        if packet.pts is not None:
+            packet.pts += self._shift

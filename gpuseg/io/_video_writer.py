@@ -1,9 +1,10 @@
 """Writes pictures with their times as an MP4 file that ordinary players show."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -21,10 +22,40 @@ LONGEST_SIDE = 16384  # of H.264
 BT709_MATRIX = 1  # in the numbering of streams, which is not that of `Colorspace`
 
 
+class _Sink:
+    """A file that keeps its first error for `check`. PyAV prints a traceback for those that it meets while closing."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.tell = file, file.tell
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        self._attempt(self._file.write, data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._attempt(self._file.seek, offset, whence)  # which writes what is buffered
+        return self.tell()
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _attempt(self, call: Callable[..., int], *arguments: object) -> None:
+        if not self._error:
+            try:
+                call(*arguments)
+            except OSError as error:
+                self._error = error
+
+
 class VideoWriter:
     """Encodes H.264 in 4:2:0, which has only even sizes: an odd one gets its last row or column twice."""
 
-    def __init__(self, container: OutputContainer, height: int, width: int, pixel_aspect: Fraction) -> None:
+    def __init__(
+        self, container: OutputContainer, sink: _Sink, height: int, width: int, pixel_aspect: Fraction
+    ) -> None:
+        self._sink = sink
         # Without B-frames, packets come in the order of their frames.
         options = {"crf": "20", "preset": "veryfast", "bf": "0"}
         self._container, self._stream = container, container.add_stream("libx264", options=options)
@@ -62,6 +93,7 @@ class VideoWriter:
         for packet in self._stream.encode(frame):
             packet.duration = self._step  # only the last one's is stored
             self._container.mux(packet)
+        self._sink.check()
 
 
 def check_encodable(height: int, width: int) -> None:
@@ -75,11 +107,14 @@ def check_encodable(height: int, width: int) -> None:
 def writing_video(path: Path, height: int, width: int, pixel_aspect: Fraction, comment: str) -> Iterator[VideoWriter]:
     """Yield a writer whose file takes the name `path` once it is whole."""
     options = {"movie_timescale": str(TICKS_PER_SECOND)}
-    with writing(path) as file, av.open(file, "w", format="mp4", container_options=options) as container:
-        container.metadata["comment"] = comment
-        writer = VideoWriter(container, height, width, pixel_aspect)
-        yield writer
-        writer.encode(None)
+    with writing(path) as file:
+        sink: Any = _Sink(file)
+        with av.open(sink, "w", format="mp4", container_options=options) as container:
+            container.metadata["comment"] = comment
+            writer = VideoWriter(container, sink, height, width, pixel_aspect)
+            yield writer
+            writer.encode(None)
+        sink.check()
 
 
 def comment_of(path: Path) -> str:

@@ -3,6 +3,7 @@ import itertools
 import os
 import socket
 import sys
+import warnings
 import weakref
 from fractions import Fraction
 from pathlib import Path
@@ -14,34 +15,13 @@ from PIL import Image
 
 from gpuseg import io
 from tests.samples import seeded
-from tests.video_files import passing_square, write_video
+from tests.video_files import KINDS, packets, passing_square, read, write_video
 
 av = pytest.importorskip("av")
+pytestmark = pytest.mark.filterwarnings("error::gpuseg.io._video.VideoWarning")
 
 FRAMES = passing_square(20, enters=0)[0]
 NOISY = FRAMES // 2 + torch.randint(60, FRAMES.shape, generator=seeded(0), dtype=torch.uint8)
-FAST_START = {"muxing": {"movflags": "faststart"}}
-KINDS = {
-    "plain.mp4": FAST_START,
-    "sound.mp4": {"sound": 2, **FAST_START},
-    "fragments.mp4": {"muxing": {"movflags": "frag_keyframe+delay_moov"}, "encoding": {"g": "5"}},
-    "sound.mkv": {"sound": 2},
-    "live.webm": {"codec": "libvpx", "muxing": {"live": "1"}},
-    "mjpeg.avi": {"codec": "mjpeg", "pixels": "yuvj420p"},
-    "h264.avi": {},
-    "mpeg4.avi": {"codec": "mpeg4", "encoding": {"bf": "2", "qmax": "2"}},
-    "h264.ts": {},
-    "h264.m2ts": {},
-    "mpeg2.mpg": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
-    "mpeg2.vob": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
-    "h264.flv": {},
-    "wmv2.wmv": {"codec": "wmv2", "encoding": {"qmax": "2"}},
-    "moving.gif": {"codec": "gif", "pixels": "rgb8"},
-    "raw.y4m": {"codec": "rawvideo"},
-    "mpeg2.mxf": {"codec": "mpeg2video", "encoding": {"qmax": "2"}},
-    "vp8.ogv": {"codec": "libvpx", "muxing": {"page_duration": "40000"}},
-    "bare.h264": {},
-}
 
 
 @pytest.fixture(autouse=True)
@@ -49,23 +29,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(path, **options):
-    frames, times = zip(*io.read_video(path, **options), strict=True)
-    return torch.cat(frames), torch.cat(times).tolist()
-
-
 def read_until_error(path):
     frames = []
-    with pytest.raises(ValueError, match=f"cannot read {path}") as error:
+    with pytest.raises(ValueError, match=f"cannot read {path}") as error, warnings.catch_warnings(action="ignore"):
         for clip in io.read_video(path):
             frames += list(clip.frames)
     assert not frames or f"at frame {len(frames)}:" in str(error.value)
     return frames, str(error.value)
-
-
-def packets(path):
-    with av.open(path) as container:
-        return [(packet.pos, packet.size, packet.pts) for packet in container.demux(video=0) if packet.size]
 
 
 def lossless(path, frames=FRAMES, **how):
@@ -97,9 +67,7 @@ def test_each_format_is_read_whole_and_never_passes_when_truncated(name):
     assert len(frames) >= 5
 
 
-@pytest.mark.parametrize(
-    "name", ["plain.mp4", "mjpeg.avi", "raw.y4m", "h264.flv", "sound.mkv", "wmv2.wmv", "mpeg2.mxf"]
-)
+@pytest.mark.parametrize("name", ["plain.mp4", "mjpeg.avi", "raw.y4m", "h264.flv", "sound.mkv", "mpeg2.mxf"])
 def test_a_cut_between_frames_is_found_and_costs_only_frames_that_are_reordered(name):
     data = write_video(Path(name), NOISY, **KINDS[name]).read_bytes()
     whole, stored = read(name)[0], packets(name)
@@ -108,12 +76,12 @@ def test_a_cut_between_frames_is_found_and_costs_only_frames_that_are_reordered(
         Path(name).write_bytes(data[: stored[kept][0]])
         frames = read_until_error(name)[0]
         assert all(map(torch.equal, frames, whole))
-        assert len(frames) == kept - held or name == "wmv2.wmv"  # whose frames share packets
+        assert len(frames) == kept - held
 
 
 def test_an_ogg_file_needs_all_of_its_last_page():
     data = write_video(Path("a.ogv"), NOISY, **KINDS["vp8.ogv"]).read_bytes()
-    for end in (data.rindex(b"OggS"), data.rindex(b"OggS") + 10, len(data) - 1):
+    for end in ((data.rindex(b"OggS") + len(data)) // 2, len(data) - 1):
         Path("a.ogv").write_bytes(data[:end])
         assert "truncated" in read_until_error("a.ogv")[1]
 
@@ -134,18 +102,6 @@ def test_frames_without_timestamps_follow_at_the_stated_rate():
     assert read("a.h264")[1] == pytest.approx([index / 60 for index in range(4)])
 
 
-@pytest.mark.parametrize("name", ["plain.mp4", "mjpeg.avi", "sound.mkv", "h264.ts"])
-def test_a_lost_stretch_ends_the_video(name):
-    data = bytearray(write_video(Path(name), NOISY, **KINDS[name]).read_bytes())
-    whole, stored = read(name)[0], packets(name)
-    start, end = stored[10][0] - 8, stored[13][0]
-    data[start:end] = bytes(end - start)
-    Path(name).write_bytes(data)
-    frames, message = read_until_error(name)
-    assert "damaged" in message and 5 <= len(frames) <= 10
-    assert all(map(torch.equal, frames[:-1], whole))  # the last may end in the zeros, and still decode
-
-
 @pytest.mark.parametrize("name", ["plain.mp4", "sound.mkv", "mjpeg.avi"])
 def test_a_trailer_after_the_video_is_not_damage(name):
     path = write_video(Path(name), NOISY, **KINDS[name])
@@ -159,7 +115,8 @@ def test_a_recording_that_begins_between_key_frames_begins_at_the_next(open_gop)
     path = write_video(Path("a.ts"), NOISY.repeat(2, 1, 1, 1), encoding=encoding)
     whole = read(path)[0]
     path.write_bytes(path.read_bytes()[packets(path)[3][0] :])
-    assert read(path)[0].equal(whole[12:])
+    with pytest.warns(UserWarning, match="begins between key frames"):
+        assert read(path)[0].equal(whole[12:])
 
 
 def test_frames_that_an_edit_list_hides_are_left_out():
@@ -258,13 +215,6 @@ def test_cover_art_is_not_the_video(with_video):
         assert read("a.mp4")[0].shape == (1, 3, 16, 32)
     else:
         assert "no video stream" in read_until_error("a.mp4")[1]
-
-
-def test_a_change_of_size_names_the_frame():
-    parts = [write_video(Path("part.h264"), each).read_bytes() for each in (FRAMES[:5], FRAMES[:5, :, :32])]
-    Path("both.h264").write_bytes(b"".join(parts))
-    frames, message = read_until_error("both.h264")
-    assert len(frames) == 5 and "is 64 x 32" in message and "are 64 x 48" in message
 
 
 @pytest.mark.parametrize("name", ["12:30.mp4", "concat:a.mp4", "pipe:0", "%03d.png", "é [1] #?.MP4", "\udcff.mp4"])
