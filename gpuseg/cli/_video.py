@@ -1,19 +1,38 @@
-"""What the video commands share: their common options and their progress."""
+"""What the video commands share: their common options, their progress and their notes."""
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from gpuseg.cli._common import say_notes
 from gpuseg.cli.report import SECONDS_BETWEEN_LINES, say
 
-VideoArgument = Annotated[str, typer.Argument(metavar="VIDEO", help="A video file, or a folder of frames.")]
-FrameRateOption = Annotated[float, typer.Option(help="Of a folder of frames. A file has its own timestamps.")]
+if TYPE_CHECKING:
+    from gpuseg.io import Video
+
+VideoArgument = Annotated[
+    str, typer.Argument(metavar="VIDEO", help="A video file, a TIFF stack or a folder of frames.")
+]
+FrameRateOption = Annotated[float, typer.Option(help="Of a folder of frames, or a TIFF that states none.")]
+
+
+@contextmanager
+def noting_flaws(video: "Video") -> Iterator[None]:
+    """Print the video's notes once the block ends, when they are complete, in place of its warnings."""
+    from gpuseg.io._video import VideoWarning
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=VideoWarning):
+            yield
+    finally:
+        say_notes(str(video.path), video.notes)
 
 
 @contextmanager

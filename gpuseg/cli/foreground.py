@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from gpuseg.cli._common import DeviceOption, exiting_with
-from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress
-from gpuseg.cli.methods import given_options
+from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress, noting_flaws
+from gpuseg.cli.methods import ValueRangeOption, given_options, value_range_of
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -40,6 +40,7 @@ def foreground(
     ] = None,
     overlay: Annotated[bool, typer.Option(help="Also write the video with its foreground tinted.")] = True,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete an earlier run's results in OUT.")] = False,
+    value_range: ValueRangeOption = None,
     frame_rate: FrameRateOption = 25,
     device: DeviceOption = "auto",
 ) -> None:
@@ -53,6 +54,7 @@ def foreground(
             output,
             method,
             parameters,
+            value_range=value_range_of(value_range),
             device=device,
             frame_rate=frame_rate,
             overlay=overlay,
@@ -62,6 +64,7 @@ def foreground(
     try:
         with (
             exiting_with(SOME_FAILED, "the video"),
+            noting_flaws(job.video),
             frame_progress(job.video.expected_frames) as show,
             closing(iter(job)) as steps,
         ):

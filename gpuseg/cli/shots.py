@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuseg.cli._common import DeviceOption, JsonOption, exiting_with
-from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress
+from gpuseg.cli._video import FrameRateOption, VideoArgument, frame_progress, noting_flaws
+from gpuseg.cli.methods import ValueRangeOption, value_range_of
 from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
@@ -20,6 +21,7 @@ def shots(
     video: VideoArgument,
     fades: Annotated[bool, typer.Option("--fades", help="Also find fades.")] = False,
     as_json: JsonOption = False,
+    value_range: ValueRangeOption = None,
     frame_rate: FrameRateOption = 25,
     device: DeviceOption = "auto",
 ) -> None:
@@ -27,13 +29,19 @@ def shots(
     from gpuseg.jobs import ShotsJob
 
     with exiting_with(REFUSED, "the video"):
-        job = ShotsJob(video, fades=fades, device=device, frame_rate=frame_rate)
+        job = ShotsJob(
+            video, fades=fades, value_range=value_range_of(value_range), device=device, frame_rate=frame_rate
+        )
     cuts: list[Cut] = []
     complete = False
     if not as_json:
         print(COLUMNS.format("frame", "seconds", "time"))
     try:
-        with exiting_with(SOME_FAILED, "the video"), frame_progress(job.video.expected_frames) as show:
+        with (
+            exiting_with(SOME_FAILED, "the video"),
+            noting_flaws(job.video),
+            frame_progress(job.video.expected_frames) as show,
+        ):
             for found in job.by_clip():
                 cuts += found
                 if found and not as_json:
@@ -43,6 +51,7 @@ def shots(
     finally:
         if as_json:
             record = {"video": video, "frames": job.frames, "complete": complete, "start": job.video.start}
+            record |= {"damaged": job.video.damaged, "notes": job.video.notes}
             print(json.dumps(record | {"cuts": [cut._asdict() for cut in cuts]}))
     say(f"Found {len(cuts):,} cut(s) in {job.frames:,} frames of {video}")
 

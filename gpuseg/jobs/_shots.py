@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gpuseg import io
+from gpuseg._core.ranges import ValueRange
 from gpuseg.io._files import FilePath
 from gpuseg.jobs._device import choose_device
 
@@ -21,14 +22,15 @@ class Cut(NamedTuple):
 class ShotsJob:
     """Finds where the shots of a video begin, as `gpuseg shots` does.
 
-    Iterating over a job, once, yields each `Cut` as soon as it is certain. If the video is damaged, the cuts before
-    the damage come first, and then a ValueError. `frames` counts the frames read so far.
+    Iterating over a job, once, yields each `Cut` as soon as it is certain. If the video is truncated, the cuts until
+    there come first, and then a ValueError. `frames` counts the frames read so far.
 
     Args:
-        video: a video file, or a folder of frames.
+        video: a video file, a TIFF stack or a folder of frames.
         fades: also find fades.
+        value_range: (black, white). By default, the first frame with contrast gives it.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        frame_rate: frames per second of a folder.
+        frame_rate: frames per second of a folder, or of a TIFF that states none.
 
     >>> import tempfile
     >>> import torch
@@ -40,11 +42,19 @@ class ShotsJob:
     [Cut(frame=20, time=0.8)]
     """
 
-    def __init__(self, video: FilePath, *, fades: bool = False, device: str = "auto", frame_rate: float = 25) -> None:
+    def __init__(
+        self,
+        video: FilePath,
+        *,
+        fades: bool = False,
+        value_range: ValueRange = None,
+        device: str = "auto",
+        frame_rate: float = 25,
+    ) -> None:
         from gpuseg.video import ShotDetector
 
         self.device = choose_device(device)
-        self._detector: Any = ShotDetector(fades=fades)
+        self._detector: Any = ShotDetector(fades=fades, value_range=value_range)
         self.video = io.read_video(video, frame_rate=frame_rate)
         self._times = array("d")  # of every frame, at 8 bytes each: a fade is certain only once it ends
         self._started = False

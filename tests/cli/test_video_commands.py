@@ -2,11 +2,16 @@ import csv
 import errno
 import inspect
 import json
+import os
 import signal
+import subprocess
 import sys
+from io import BufferedWriter, FileIO
 from pathlib import Path
 
+import imagecodecs
 import pytest
+import tifffile
 import torch
 from typer.testing import CliRunner
 
@@ -15,7 +20,8 @@ from gpuseg.cli import app
 from gpuseg.cli.foreground import OPTIONS
 from gpuseg.jobs import ForegroundJob, ShotsJob, _foreground_output
 from gpuseg.jobs._foreground import MODELS
-from tests.video_files import passing_square, scenery, write_video
+from tests.samples import seeded
+from tests.video_files import packets, passing_square, read, scenery, write_video
 
 av = pytest.importorskip("av")
 
@@ -39,11 +45,6 @@ def command(*arguments, status=0):
 
 def foreground(*options, source="a.mkv", output="out", status=0):
     return command("foreground", source, "-o", output, *options, status=status)
-
-
-def read(path):
-    frames, times = zip(*io.read_video(path), strict=True)
-    return torch.cat(frames), torch.cat(times).tolist()
 
 
 def masks(folder="out"):
@@ -81,6 +82,7 @@ def test_the_stored_format():
     assert stored == {
         **{"format_version": 1, "software": "gpuseg foreground", "video": "a.mkv", "method": "mixture"},
         **{"width": 63, "height": 47, "start": 0, "frames": 20, "complete": True},
+        **{"damaged": False, "notes": []},
     }
     rows = list(csv.DictReader(Path("o:ut/times.csv").read_text().splitlines()))
     assert rows[15] == {"frame": "15", "seconds": "0.825000", "mask": "masks/000015.png"}
@@ -128,6 +130,8 @@ def test_the_options_exist_in_the_model(method):
         (["--method", "knn"], "--method must be one of mixture, running_average"),
         (["--learning-rate", "2"], "--learning-rate must"),
         (["--frame-rate", "0"], "--frame-rate must"),
+        (["--value-range", "9,1"], "--value-range must"),
+        (["--value-range", "9"], "--value-range must"),
         (["--device", "tpu"], "--device must"),
         (["--method", "running_average", "--n-components", "3"], "does not take --n-components"),
         (["-o", "a.mkv"], "is a file"),
@@ -155,14 +159,14 @@ def test_a_truncated_video_leaves_whole_results():
 
 
 def at_fourth_mask(monkeypatch, event):
-    write_png = _foreground_output.write_png
+    write_file = _foreground_output.write_file
 
     def write(path, *arguments):
         if path.name == "000003.png":
             event()
-        write_png(path, *arguments)
+        write_file(path, *arguments)
 
-    monkeypatch.setattr(_foreground_output, "write_png", write)
+    monkeypatch.setattr(_foreground_output, "write_file", write)
 
 
 def test_ctrl_c_leaves_whole_results(monkeypatch):
@@ -182,6 +186,134 @@ def test_a_failed_write_leaves_whole_results(monkeypatch):
     at_fourth_mask(monkeypatch, fail)
     assert "cannot write to out: No space left" in foreground(status=1).stderr
     assert_whole(3, False)
+
+
+class Disk:
+    """Stands in for the files that are opened for writing. From the write that overfills it, it stays full."""
+
+    def __init__(self, monkeypatch, name, room):
+        self.is_full, open_path = False, Path.open
+        disk = self
+
+        class File(FileIO):
+            def write(self, data):
+                free = os.fstat(self.fileno()).st_size - self.tell() if disk.is_full else len(data)
+                if Path(self.name).name.startswith(name) and self.tell() + len(data) > room:
+                    disk.is_full, free = True, max(free * disk.is_full, room - self.tell())
+                if free <= 0:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                return super().write(data[:free])
+
+        def open_file(path, mode="r", buffering=-1, *arguments, **options):
+            if mode not in ("xb", "ab"):
+                return open_path(path, mode, buffering, *arguments, **options)
+            return BufferedWriter(File(path, mode)) if buffering else File(path, mode)
+
+        monkeypatch.setattr(Path, "open", open_file)
+
+
+def assert_times_match_masks():
+    names = sorted(f"masks/{path.name}" for path in Path("out").glob("masks/*"))
+    text = Path("out/times.csv").read_text() if Path("out/times.csv").exists() else "\n"
+    assert text.endswith("\n") and [row["mask"] for row in csv.DictReader(text.splitlines())] == names
+    assert (record()["frames"], record()["complete"]) == (len(names), False)
+    assert not list(Path("out").rglob("*.part"))
+    return len(names)
+
+
+@pytest.mark.parametrize(
+    ("name", "room", "count"),
+    [
+        ("foreground.json", 1000, 0),
+        ("times.csv", 5, 0),
+        ("times.csv", 19, 0),
+        ("times.csv", 110, 3),
+        ("000000.png", 10, 0),
+        ("000017.png", 10, 17),
+        ("overlay.mp4", 10, None),
+        ("overlay.mp4", 1500, 20),
+    ],
+)
+def test_a_full_disk_gives_one_line_and_matching_times(monkeypatch, name, room, count):
+    with monkeypatch.context() as patch:
+        Disk(patch, name, room)
+        assert foreground(status=1).stderr == "error: cannot write to out: No space left on device\n"
+    assert count in (assert_times_match_masks(), None)
+    assert not Path("out/overlay.mp4").exists()
+    foreground("--overwrite")
+    assert_whole(20, True)
+
+
+def test_a_disk_that_is_full_from_the_start_leaves_nothing_in_the_way(monkeypatch):
+    with monkeypatch.context() as patch:
+        Disk(patch, "foreground.json", 0)
+        assert "No space left" in foreground(status=2).stderr
+    assert not contents("out")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of a file")
+@pytest.mark.parametrize("options", [[], ["--no-overlay"]])
+def test_a_limit_on_file_size_gives_one_line_and_matching_times(options):
+    frames = torch.randint(256, (150, 3, 47, 63), generator=seeded(0), dtype=torch.uint8)
+    write_video(Path("b.mkv"), frames // 8 + 100, **LOSSLESS)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
+    program = [sys.executable, "-B", "-c", f"{limit}; from gpuseg.cli import app; app()"]
+    arguments = ["foreground", "b.mkv", "-o", "out", "--device", "cpu", *options]
+    done = subprocess.run(program + arguments, capture_output=True, text=True, check=False)
+    errors = [line for line in done.stderr.splitlines() if not line.endswith("frames/s")]
+    assert (done.returncode, errors) == (1, ["error: cannot write to out: File too large"])
+    assert 0 < assert_times_match_masks() < 150
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no locks on folders")
+@pytest.mark.parametrize("begun", [False, True])
+def test_a_second_run_is_refused_until_the_first_ends(begun):
+    job = ForegroundJob("a.mkv", "out", overwrite=True)
+    steps = iter(job)
+    if begun:
+        next(steps)
+    before = contents()
+    assert "another run is writing to out" in foreground("--overwrite", source="short.mkv", status=2).stderr
+    assert contents() == before
+    list(steps)
+    assert_whole(20, True)
+    foreground("--overwrite", source="short.mkv")
+    assert_whole(2, True)
+
+
+def test_a_job_that_is_closed_or_refused_frees_its_folder():
+    job = ForegroundJob("a.mkv", "out")
+    job.close()
+    with pytest.raises(ValueError, match="earlier run") as refusal:
+        ForegroundJob("a.mkv", "out")
+    assert ForegroundJob("short.mkv", "out", overwrite=True).run() == 2
+    del refusal  # whose traceback has kept the refused job alive
+
+
+def test_a_record_without_the_later_keys_is_recognised():
+    foreground(source="short.mkv")
+    stored = {key: value for key, value in record().items() if key not in ("damaged", "notes")}
+    Path("out/foreground.json").write_text(json.dumps(stored))
+    assert "earlier run" in foreground(status=2).stderr
+    foreground("--overwrite")
+
+
+@pytest.mark.filterwarnings("error")
+def test_both_commands_go_past_damage_and_note_it():
+    path = write_video(Path("b.avi"), three_shots(), "mjpeg", "yuvj420p")
+    data, stored = bytearray(path.read_bytes()), packets(path)
+    data[stored[5][0] - 8 : stored[7][0] - 8] = bytes(stored[7][0] - stored[5][0])
+    path.write_bytes(data)
+    result = command("shots", "b.avi", "--json")
+    printed = json.loads(result.stdout)
+    assert printed["cuts"] == [{"frame": 18, "time": 0.8}, {"frame": 38, "time": 1.6}]
+    assert (printed["frames"], printed["complete"], printed["damaged"]) == (58, True, True)
+    (note,) = printed["notes"]
+    assert note.startswith("is damaged at frame 5;") and f"note: b.avi {note}\n" in result.stderr
+    assert foreground(source="b.avi").stderr == f"note: b.avi {note}\n"
+    assert_whole(58, True)
+    assert (record()["damaged"], record()["notes"]) == (True, [note])
+    assert "5,0.280000,masks/000005.png" in Path("out/times.csv").read_text()
 
 
 def test_leaving_a_job_early_leaves_whole_results():
@@ -241,10 +373,13 @@ def test_without_pyav(monkeypatch):
     foreground("--no-overlay", source="in")
 
 
+def three_shots():
+    return torch.cat([scenery(20, seed=1), 255 - scenery(20, seed=2), scenery(20, seed=3)])
+
+
 def write_three_shots():
-    frames = torch.cat([scenery(20, seed=1), 255 - scenery(20, seed=2), scenery(20, seed=3)])
     milliseconds = [1000 + 40 * index + 3_660_000 * (index >= 30) for index in range(60)]
-    return write_video(Path("b.mkv"), frames, milliseconds=milliseconds, **LOSSLESS)
+    return write_video(Path("b.mkv"), three_shots(), milliseconds=milliseconds, **LOSSLESS)
 
 
 def test_shots_prints_frames_and_their_own_times():
@@ -255,7 +390,7 @@ def test_shots_prints_frames_and_their_own_times():
         ["40", "3661.600", "1:01:01.600"],
     ]
     assert json.loads(command("shots", "b.mkv", "--json").stdout) == {
-        **{"video": "b.mkv", "frames": 60, "complete": True, "start": 1},
+        **{"video": "b.mkv", "frames": 60, "complete": True, "start": 1, "damaged": False, "notes": []},
         "cuts": [{"frame": 20, "time": 0.8}, {"frame": 40, "time": 3661.6}],
     }
     assert list(ShotsJob("b.mkv")) == [(20, 0.8), (40, 3661.6)]
@@ -270,6 +405,44 @@ def test_shots_reports_the_cuts_before_damage():
     printed = json.loads(result.stdout)
     assert ([cut["frame"] for cut in printed["cuts"]], printed["complete"]) == ([20, 40], False)
     assert "cannot read b.mkv at frame 46" in result.stderr
+
+
+def write_twelve_bits(name, frames):
+    deep = (frames.permute(0, 2, 3, 1).contiguous().int() * 16).to(torch.uint16).numpy()
+    if name.endswith(".tif"):
+        tifffile.imwrite(name, deep, photometric="rgb")
+    else:
+        Path(name).mkdir()
+        for index, frame in enumerate(deep):
+            Path(name, f"{index}.png").write_bytes(imagecodecs.png_encode(frame))
+
+
+@pytest.mark.parametrize("name", ["in", "in.tif"])
+@pytest.mark.parametrize("options", [[], ["--value-range", "0,4080"]])
+def test_twelve_bits_give_the_masks_of_eight_and_an_overlay_of_one_range(name, options):
+    write_twelve_bits(name, FRAMES)
+    foreground(*options, source=name)
+    found, expected = masks(), video.MixtureBackground()(FRAMES)
+    assert (found & expected).sum() / (found | expected).sum() > (0.999 if options else 0.9)
+    assert record()["parameters"]["value_range"] == ([0, 4080] if options else None)
+    ground = read("out/overlay.mp4")[0][:, :, 32:46, :62].float().mean((1, 2, 3))
+    assert ground.min() > 50 and ground.max() - ground.min() < 3  # although the white square enters
+
+
+def test_a_given_range_holds_for_the_masks_and_the_overlay():
+    job = ForegroundJob("a.mkv", "out", value_range=(0, 25_500))
+    assert job.run() == 20 and not masks().any() and read("out/overlay.mp4")[0].max() < 10
+    with pytest.raises(ValueError, match="given once"):
+        ForegroundJob("a.mkv", "other", parameters={"value_range": (0, 1)}, value_range=(0, 2))
+
+
+@pytest.mark.parametrize("name", ["in", "in.tif"])
+def test_twelve_bits_give_the_cuts_of_eight(name):
+    write_twelve_bits(name, three_shots())
+    for options, expected in ([], [20, 40]), (["--value-range", "0,4095"], [20, 40]), (["--value-range", "0,1e7"], []):
+        assert [
+            cut["frame"] for cut in json.loads(command("shots", name, "--json", *options).stdout)["cuts"]
+        ] == expected
 
 
 def test_fades_are_an_option():
