@@ -104,7 +104,7 @@ def common_fate(bench, clip):
     stack = features.stack(first, ("lab", "xy", "motion"), next_images=second)
 
     def overlap(channels):
-        members = segment.kmeans(channels, 8).cpu() == torch.arange(8)[:, None, None, None]
+        members = segment.kmeans(channels, 8, value_range=(0, 1)).cpu() == torch.arange(8)[:, None, None, None]
         moving, resting = ((members & (truth[chosen] == side)).sum((2, 3)) for side in (1, 0))
         return (moving[moving > resting].sum() / (moving.sum() + resting[moving > resting].sum())).item()
 

@@ -168,3 +168,31 @@ def test_inside_a_compiled_function():
     add, images = transforms.AddSegments(segment.superpixels, n_segments=6), IMAGES / 255
     compiled = torch.compile(tokens, fullgraph=True, backend="aot_eager")
     assert compiled(images).equal(regions.pool(images, segment.superpixels(images, 6)))
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 24), (2, 3, 20, 24)])
+def test_a_known_normalisation_is_undone(shape):
+    image, mean, std = scenes(2, 3, 20, 24)[0].expand(shape) / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    normalised, seen = v2.Normalize(mean, std)(image), []
+
+    def method(images):
+        seen.append(images)
+        return segment.felzenszwalb(images)
+
+    sample = transforms.AddSegments(method, mean=mean, std=torch.tensor(std))({"image": normalised})
+    torch.testing.assert_close(seen[0], image, rtol=0, atol=2e-7)
+    assert sample["image"] is normalised
+    assert sample["segments"].equal(segment.felzenszwalb(image))
+
+
+@pytest.mark.parametrize(
+    ("options", "image", "message"),
+    [
+        ({"std": 0}, torch.zeros(3, 8, 9), "std must be"),
+        ({"mean": (0.5, 0.5)}, torch.zeros(3, 8, 9), "each of the 3 channel"),
+        ({"mean": 0.5}, torch.zeros(3, 8, 9, dtype=torch.uint8), "normalised floats"),
+    ],
+)
+def test_a_normalisation_that_does_not_fit_is_refused(options, image, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        transforms.AddSegments(**options)({"image": image})

@@ -19,7 +19,8 @@ PICTURE_WINDOW = (-0.5, 1.25)  # 0 to 1, with room for noise and ringing
 FEATURE_WINDOW = (-16.0, 16.0)
 USUAL_WHITES = (255, 65535)
 PIXELS_PER_OUTLIER = 2000
-NOISE_STEP = 1 / 16  # of the span: most neighbours differ by more in plain noise, and by less in a picture
+SPOT, PIXELS_PER_SPOT_PIXEL = 16, 500  # a small image may still lose one saturated spot, unless that is much of it
+NOISE_STEP = 1 / 8  # of the span: the median step between neighbours is 1/5 in plain noise, and 1/15 in a noisy scan
 
 
 def check_value_range(value: object) -> tuple[float, float] | None:
@@ -101,8 +102,8 @@ def _limits_of_spans(spans: Tensor, dtype: torch.dtype, channels: int) -> Tensor
 def _spans(images: Tensor, mask: Tensor | None) -> Tensor:
     """Return the (B, 2) float64 lowest and highest value of each image, less its outliers; zeros if it has no pixel.
 
-    Outliers are lone pixels, and then one pixel in `PIXELS_PER_OUTLIER` at each end. If only a flat or noisy ground
-    would be left, they are the picture: the second kind is kept, and if need be the first.
+    Outliers are lone pixels, and then a few more at each end. If only a flat or noisy ground would be left, they
+    are the picture: the second kind is kept, and if need be the first.
     """
     exact_in_float32 = images.itemsize <= 2 or images.dtype == torch.float32
     values = images.detach().to(torch.float32 if exact_in_float32 else torch.float64)
@@ -112,8 +113,9 @@ def _spans(images: Tensor, mask: Tensor | None) -> Tensor:
         inside = inside & (ends[:, 0] != -float(torch.iinfo(images.dtype).min))  # padding, however much of it
     ends.masked_fill_(~inside[:, None], -torch.inf)
 
-    ranked = _without_lone_peaks(ends).flatten(2).topk(math.prod(inside.shape[1:]) // PIXELS_PER_OUTLIER + 1).values
-    outliers = inside.flatten(1).sum(1) // PIXELS_PER_OUTLIER
+    room, pixels = math.prod(inside.shape[1:]), inside.flatten(1).sum(1)
+    outliers = (pixels // PIXELS_PER_SPOT_PIXEL).clamp_(max=SPOT).maximum(pixels // PIXELS_PER_OUTLIER)
+    ranked = _without_lone_peaks(ends).flatten(2).topk(min(room, max(room // PIXELS_PER_OUTLIER, SPOT) + 1)).values
     span = ranked.gather(2, outliers.view(-1, 1, 1).expand(-1, 2, 1))[..., 0]
     width = span.sum(1, keepdim=True)
     span = torch.where((width > 0) & ~_is_noise(ends[:, 1], width), span, ranked[..., 0])

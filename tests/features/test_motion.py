@@ -227,7 +227,7 @@ IMAGE, FLOW = torch.zeros(3, 8, 9), torch.zeros(2, 8, 9)
         (IMAGE, {"features": "lab", "flow": FLOW}, "flow is for the feature 'motion'"),
         (IMAGE, {"features": "lab", "next_images": IMAGE}, "next_images is for the feature 'motion'"),
         (IMAGE, {"next_images": IMAGE[:, 1:]}, r"next_images must have shape \(3, 8, 9\)"),
-        (IMAGE, {"next_images": IMAGE.long()}, "next_images has dtype torch.int64"),
+        (IMAGE, {"next_images": IMAGE.cfloat()}, "next_images must hold real numbers"),
         (IMAGE, {"next_images": IMAGE + torch.nan}, "next_images must be finite"),
         (IMAGE, {"next_images": [IMAGE]}, "next_images must be a torch.Tensor"),
         ([IMAGE], {"next_images": IMAGE}, "next_images must be a list"),

@@ -43,11 +43,14 @@ def test_colors_equal_scikit_image(scale, device):
     lab, hsv, gray = (
         torch.from_numpy(convert(array, channel_axis=0)) for convert in (color.rgb2lab, color.rgb2hsv, color.rgb2gray)
     )
+    given = (0, 1) if scale == 1 else None  # so that values far past white are compared too
     angle, chroma = hsv[0] * math.tau, hsv[1] * hsv[2]
     cone = torch.stack([chroma * angle.cos(), chroma * angle.sin(), hsv[2]])
     # scikit-image's white is not quite its matrix's, which tints its greys by 5e-5.
     for name, expected, error in [("lab", lab / 100, 1e-4), ("hsv", cone, 2e-6), ("grey", gray[None], 2e-7)]:
-        assert_close(stack(image.to(device), name).cpu().double(), expected, rtol=0, atol=error * array.max())
+        assert_close(
+            stack(image.to(device), name, value_range=given).cpu().double(), expected, rtol=0, atol=error * array.max()
+        )
 
 
 def test_hue_has_no_seam(device):
@@ -208,7 +211,7 @@ IMAGE = torch.ones(3, 8, 9)
         (IMAGE, torch.ones(8, 9, 16), None, "looks channels-last"),
         (IMAGE, torch.ones(2, 4, 8, 9), None, r"must be \(channels, h, w\)"),
         (IMAGE[None], torch.ones(2, 4, 8, 9), None, r"must be \(1, channels, h, w\)"),
-        (IMAGE, torch.ones(8, 9).long(), None, r"features\[0\] has dtype torch.int64"),
+        (IMAGE, torch.ones(8, 9).cfloat(), None, r"features\[0\] must hold real numbers"),
         (IMAGE, ("xy", torch.full((2, 2), torch.nan)), None, r"features\[1\] must be finite"),
         ([IMAGE], IMAGE, None, "a list, as images is"),
         ([IMAGE], [[IMAGE, IMAGE]], None, "must have 1 items"),

@@ -172,7 +172,7 @@ VALUES, LABELS = torch.ones(3, 5, 6), torch.arange(6).repeat(5, 1)
         (lambda: regions.pool(VALUES, LABELS, num_regions=5), "from -1 to 4 with num_regions=5, got 5"),
         (lambda: regions.pool(VALUES, LABELS - 2, num_regions=9), "got -2"),
         (lambda: regions.pool(VALUES.movedim(0, 2), LABELS), r"values must have shape \(C, 5, 6\).*channels first"),
-        (lambda: regions.pool(VALUES.long(), LABELS), "values has dtype torch.int64"),
+        (lambda: regions.pool(VALUES.cfloat(), LABELS), "values must hold real numbers"),
         (lambda: regions.pool(VALUES, LABELS.float()), "labels must hold integers"),
         (lambda: regions.pool(VALUES * torch.nan, LABELS, "std"), "values must be finite"),
         (lambda: regions.pool(VALUES, [LABELS]), "values must be a list"),

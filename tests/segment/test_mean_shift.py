@@ -135,8 +135,8 @@ def test_the_same_picture_in_any_type_or_range():
     expected = mean_shift(image, min_size=5, color_bandwidth=16 / 255)
     assert mean_shift(image / 255, min_size=5, color_bandwidth=16 / 255).equal(expected)
     assert mean_shift((image.int() * 257).to(torch.uint16), min_size=5, color_bandwidth=16 / 255).equal(expected)
-    assert mean_shift(image.half(), min_size=5, color_bandwidth=16).equal(expected)
-    assert mean_shift(image.float() + 1e7, min_size=5, color_bandwidth=16).equal(expected)
+    assert mean_shift(image.half(), min_size=5, color_bandwidth=16, value_range=(0, 1)).equal(expected)
+    assert mean_shift(image.float() + 1e7, min_size=5, color_bandwidth=16, value_range=(0, 1)).equal(expected)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40), (3, 2), (30, 30)])

@@ -176,7 +176,7 @@ def test_spacing_makes_regions_cubes_in_space_whatever_its_unit(device):
 
 def test_raw_values_need_only_a_compactness_to_match(device):
     images = scenes(1, 4, 30, 40).to(device) / 255
-    assert segment.slic(images * 2**40, 12, 10 * 2**40).equal(segment.slic(images, 12, 10))
+    assert segment.slic(images * 2**40, 12, 10 * 2**40, value_range=(0, 1)).equal(segment.slic(images, 12, 10))
 
 
 def test_blur_smooths_the_borders_in_noise(device):

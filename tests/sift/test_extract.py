@@ -89,7 +89,7 @@ def test_dtypes_and_grey_as_colour_give_the_same():
     for same in [image.expand(3, -1, -1), (image.int() * 257).to(torch.uint16), image.double() / 255]:
         torch.testing.assert_close(sift.extract(same), expected)
     torch.testing.assert_close(sift.extract(image > 128), sift.extract((image > 128).half()))
-    huge = sift.extract(image * 2.0**40, contrast_threshold=0.04 * 255 * 2**40)
+    huge = sift.extract(image * 2.0**40, contrast_threshold=0.04 * 255 * 2**40, value_range=(0, 1))
     assert shares_with_a_twin(huge, expected, pixels=0.01) == (1, 1)
     assert huge.descriptors.isfinite().all()
 

@@ -117,11 +117,13 @@ def test_state_loads_onto_the_device_that_the_model_was_moved_to(make, frames):
         moved(frames)
 
 
-def test_format_1_keeps_its_layout():
+def test_format_2_keeps_its_layout():
     model = MixtureBackground()
     model(torch.zeros(2, 1, 3, 240, 320))
     assert {name: tuple(value.shape) for name, value in model.state_dict().items()} == {
         **dict.fromkeys(["format_version", "frames_seen", "single"], ()),
+        "value_range": (2, 2),
+        "range_settled": (2,),
         "picture": (3, 2, 240, 320),
         "variance": (2, 240, 320),
         "weights": (2, 2, 240, 320),
@@ -131,7 +133,7 @@ def test_format_1_keeps_its_layout():
         "samples": (3, 2, 60, 80),
         "haste": (2, 60, 80),
     }
-    assert model.state_dict()["format_version"] == 1
+    assert model.state_dict()["format_version"] == 2
 
 
 def test_a_state_that_does_not_fit_is_refused_whole(frames):
@@ -140,7 +142,7 @@ def test_a_state_that_does_not_fit_is_refused_whole(frames):
         each(frames[:length])
     before = model.state_dict()
     for saved, message in [
-        (before | {"format_version": torch.tensor(2)}, "format 2"),
+        (before | {"format_version": torch.tensor(3)}, "format 3"),
         (smaller.state_dict(), "options of the one that was saved"),
         (average.state_dict(), "Missing key"),
     ]:

@@ -185,8 +185,8 @@ def test_refused_frames_leave_the_stream_as_it_was():
 
 def test_foreign_state_is_refused():
     state = ShotDetector().state_dict()
-    with pytest.raises(ValueError, match="format version 2"):
-        ShotDetector().load_state_dict(state | {"format_version": torch.tensor(2)})
+    with pytest.raises(ValueError, match="format version 3"):
+        ShotDetector().load_state_dict(state | {"format_version": torch.tensor(3)})
     with pytest.raises(ValueError, match="max_flash"):
         ShotDetector(max_flash=2).load_state_dict(state)
 
@@ -197,7 +197,7 @@ def test_foreign_state_is_refused():
         (A, {}, ValueError, r"\(T, C, H, W\)"),
         ([A, B], {}, ValueError, r"frame\[None\]"),
         (FILM.movedim(1, -1), {}, ValueError, "channels-last"),
-        (FILM.long(), {}, TypeError, "int64"),
+        (FILM.cfloat(), {}, TypeError, "complex64"),
         (FILM.numpy(), {}, TypeError, "ndarray"),
         ("film.mp4", {}, TypeError, "str"),
         (FILM, {"threshold": 27}, ValueError, "threshold"),

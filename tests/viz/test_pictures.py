@@ -52,10 +52,8 @@ def test_any_channel_count(draw):
 
 @pytest.mark.parametrize("draw", WITH_IMAGES)
 def test_floats_past_white_saturate_and_do_not_wrap(draw):
-    assert draw(torch.tensor([[[[-3.0]]], [[[1.5]]]]), torch.zeros(2, 1, 1).long())[:, 0, 0, 0].tolist() == [
-        0,
-        255,
-    ]
+    images, labels = torch.tensor([-3.0, 1.5]).view(2, 1, 1, 1), torch.zeros(2, 1, 1).long()
+    assert draw(images, labels, value_range=(0, 1))[:, 0, 0, 0].tolist() == [0, 255]
 
 
 @pytest.mark.parametrize("draw", ALL)
