@@ -61,5 +61,8 @@ def decode(data: bytes) -> Raster:
 
 def _decode_with_pillow(data: bytes, header: _Header) -> np.ndarray:
     """Decode inks, or a file without its end marker. Unlike `load`, this never obeys LOAD_TRUNCATED_IMAGES."""
-    image = Image.frombytes(header.mode, header.size, data, "jpeg", header.tile[0].args)
+    try:
+        image = Image.frombytes(header.mode, header.size, data, "jpeg", header.tile[0].args)
+    except ValueError:
+        raise ValueError("the file is truncated or damaged") from None
     return np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
