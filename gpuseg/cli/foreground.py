@@ -45,9 +45,9 @@ def foreground(
     device: DeviceOption = "auto",
 ) -> None:
     """Find what moves before a still camera: OUT/masks/000000.png and so on, and OUT/overlay.mp4."""
-    from gpuseg.jobs import ForegroundJob
-
     with exiting_with(REFUSED, "the video"):
+        from gpuseg.jobs import ForegroundJob
+
         parameters = given_options(method, context.params, OPTIONS)
         job = ForegroundJob(
             video,

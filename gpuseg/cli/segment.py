@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuseg.cli._common import DeviceOption
+from gpuseg.cli._shortage import is_shortage
 from gpuseg.cli._wording import in_command_terms
 from gpuseg.cli.methods import (
     METHODS,
@@ -148,6 +149,10 @@ def _run(make_job: Callable[[], "SegmentJob"], output: str, *, speaks: bool) -> 
         status, message = REFUSED, f"cannot read {error.filename}: {error.strerror}"
     except (ValueError, TypeError) as error:
         status, message = REFUSED, in_command_terms(str(error))
+    except Exception as error:
+        if not is_shortage(error):
+            raise
+        status, message = STOPPED, "out of memory; run again with a lower --workers"
     else:
         return SOME_FAILED if failed else 0
     if speaks:

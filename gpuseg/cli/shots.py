@@ -26,9 +26,9 @@ def shots(
     device: DeviceOption = "auto",
 ) -> None:
     """Print the first frame of every shot after the first, counted from 0, with its time."""
-    from gpuseg.jobs import ShotsJob
-
     with exiting_with(REFUSED, "the video"):
+        from gpuseg.jobs import ShotsJob
+
         job = ShotsJob(
             video, fades=fades, value_range=value_range_of(value_range), device=device, frame_rate=frame_rate
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuseg.io import _dicom, _nifti, _npy, _pillow, _tiff, _tiff_stack
 from gpuseg.io._files import FilePath, is_tiff, reading
-from gpuseg.io._places import Calibration, Georeference, Place
+from gpuseg.io._places import Calibration, Place
 from gpuseg.io._raster import Raster, holds_data, upright
 
 
@@ -45,20 +45,27 @@ def decode(
         if slices:
             raster = _dicom.decode([Path(path).with_name(name) for name in slices], how.volume)
         else:
-            raster = _raster(file, how.volume)
-        if isinstance(raster.place, Georeference) and (sidecar := Path(f"{path}.msk")).is_file():
-            raster = raster._replace(valid=decode(sidecar).pixels[0] != 0)  # GDAL's mask band, kept beside the file
+            raster = _raster(file, how.volume, how.nodata)
+        if raster.pixels.ndim == 3 and (sidecar := sidecar_of(path)):
+            band = decode(sidecar).pixels[0] != 0
+            raster = raster._replace(valid=band if raster.valid is None else band & raster.valid)
         return _interpreted(raster, how)
 
 
-def _raster(file: BufferedReader, volume: bool | None) -> Raster:
+def sidecar_of(path: FilePath) -> Path | None:
+    """Return the file in which GDAL keeps a TIFF's mask band, if there is one."""
+    is_tiff_name = str(path)[-5:].lower().endswith((".tif", ".tiff"))
+    return sidecar if is_tiff_name and (sidecar := Path(f"{path}.msk")).is_file() else None
+
+
+def _raster(file: BufferedReader, volume: bool | None, nodata: float | None) -> Raster:
     if _npy.is_npy(file):
         return _npy.decode(file, bool(volume))
     if _dicom.is_dicom(file):  # before TIFF, as a slide may be both
         return _dicom.decode([file], volume)
     if is_tiff(file):
         is_volume = _tiff_stack.is_z_stack(file) if volume is None else volume
-        return _tiff_stack.decode(file) if is_volume else _tiff.decode(file)
+        return (_tiff_stack if is_volume else _tiff).decode(file, nodata)
     if _nifti.is_nifti(file):
         return _nifti.decode(file, volume)
     if volume:
@@ -72,7 +79,8 @@ def _interpreted(raster: Raster, how: Reading) -> Decoded:
         if max(how.channels) >= (count := pixels.shape[-1]):
             raise ValueError(f"it has {count} channel(s), counted from 0, so there is no channel {max(how.channels)}")
         pixels = pixels[..., list(how.channels)]
-    with_data = holds_data(pixels, raster.nodata if how.nodata is None else how.nodata)
+    nodata = raster.nodata if how.nodata is None else how.nodata
+    with_data = holds_data(pixels, None if raster.is_converted else nodata)
     masks = [one for one in (raster.valid, with_data) if one is not None and not one.all()]
     is_plain = raster.is_plain and not masks and place is None
     masks += [] if alpha is None or alpha.all() else [alpha != 0]

@@ -23,9 +23,10 @@ EVEN_GAPS = 0.05  # of the gap between slices: how far one may lie from the grid
 SORTING_TAGS = (
     "SeriesInstanceUID InstanceNumber Rows Columns NumberOfFrames ImagePositionPatient ImageOrientationPatient"
 )
+REPEAT_TAGS = ("EchoNumbers", "TemporalPositionIdentifier")
 LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
-# For pydicom's plugin interface, as its own decoders of lossless JPEG and JPEG-LS need further packages
-DECODER_DEPENDENCIES = {f"1.2.840.10008.1.2.4.{number}": ("imagecodecs",) for number in (57, 70, 80, 81)}
+# For pydicom's plugin interface, as its own decoders of 12-bit and lossless JPEG and of JPEG-LS need further packages
+DECODER_DEPENDENCIES = {f"1.2.840.10008.1.2.4.{number}": ("imagecodecs",) for number in (51, 57, 70, 80, 81, 90, 91)}
 
 
 class Slice(NamedTuple):
@@ -52,6 +53,17 @@ def is_dicom(file: BufferedReader) -> bool:
     return start[PREAMBLE:].startswith(b"DICM") or start.startswith(b"\x08\x00")  # old files have no preamble
 
 
+def has_dicom_header(path: Path) -> bool:
+    """Tell a DICOM file of any name. One without a preamble must be named as scanners name them."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.peek(PREAMBLE + 4)[PREAMBLE:].startswith(b"DICM") or (
+                    may_be_dicom(path.suffix) and is_dicom(file)
+                )
+    return False
+
+
 def may_be_dicom(suffix: str) -> bool:
     """Scanners name their files IM0001, or by a UID such as 1.2.840.4."""
     return suffix in SUFFIXES or not suffix or suffix[1:].isdigit()
@@ -60,17 +72,22 @@ def may_be_dicom(suffix: str) -> bool:
 def find_series(folder: Path, names: Iterable[str]) -> list[list[str]]:
     """Sort a folder's DICOM files into volumes and single pictures, and leave out those without pixels."""
     stacks: dict[object, dict[float | None, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
+    orientations: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for name in names:
         kind, height, number = name, None, 0
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # reading it alone will say what is wrong
             if (header := _header(folder / name)) is None:
                 continue
             if int(header.get("NumberOfFrames") or 1) == 1 and (height := Slice(header, 0).height()) is not None:
-                axes = tuple(np.round(header.ImageOrientationPatient, 2))
+                own = tuple(map(float, header.ImageOrientationPatient))
+                known = orientations[header.SeriesInstanceUID]
+                if (axes := next((one for one in known if np.allclose(one, own, atol=0.005)), None)) is None:
+                    known.append(axes := own)
+                repeat = [str(header.get(tag)) for tag in REPEAT_TAGS]
                 number, height = int(header.get("InstanceNumber") or 0), round(height, 3)
-                kind = (header.SeriesInstanceUID, header.Rows, header.Columns, axes)  # type: ignore[assignment]
+                kind = (header.SeriesInstanceUID, header.Rows, header.Columns, axes, *repeat)  # type: ignore[assignment]
         stacks[kind][height].append((number, name))
-    # Echoes and phases repeat the positions. The nth file at each belongs to the nth volume.
+    # Phases that are not tagged repeat the positions. The nth file at each belongs to the nth volume.
     volumes = []
     for by_height in stacks.values():
         columns = [sorted(files) for files in by_height.values()]
@@ -138,18 +155,20 @@ def _values(one: Slice) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(padding := dataset.get("PixelPaddingValue"), int):
         ends = np.array([padding, dataset.get("PixelPaddingRangeLimit", padding)]).astype(stored.dtype)
         valid = (stored < ends.min()) | (stored > ends.max())
-    if dataset.PhotometricInterpretation == "MONOCHROME1":  # the lowest value is shown white
-        stored = ~stored if stored.dtype.kind == "i" else 2**dataset.BitsStored - 1 - stored
     slope, intercept = float(one.get("RescaleSlope", 1)), float(one.get("RescaleIntercept", 0))
     if (slope, intercept) != (1, 0):
         stored = stored.astype(np.float32) * slope + intercept
+    elif dataset.PhotometricInterpretation == "MONOCHROME1":  # the lowest value is shown white
+        stored = ~stored if stored.dtype.kind == "i" else 2**dataset.BitsStored - 1 - stored
     return stored[..., None], valid
 
 
 def _header(path: Path) -> Any:
     if not path.is_file():
         raise ValueError("it is not a regular file")
-    header = _pydicom().dcmread(path, stop_before_pixels=True, specific_tags=SORTING_TAGS.split(), force=True)
+    header = _pydicom().dcmread(
+        path, stop_before_pixels=True, specific_tags=[*SORTING_TAGS.split(), *REPEAT_TAGS], force=True
+    )
     kind = header.file_meta.get("MediaStorageSOPClassUID")
     is_other = "Rows" not in header and kind is not None and "Image" not in kind.name  # a report, or a DICOMDIR
     return None if is_other else header
@@ -159,7 +178,9 @@ def _dataset(file: BufferedReader | Path, is_slice: bool) -> Any:
     pydicom = _pydicom()
     dataset = pydicom.dcmread(file if isinstance(file, Path) else BytesIO(file.read()), force=True)
     dataset.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+    if "Rows" not in dataset or not any(
+        name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+    ):
         which = f"its slice {os.fspath(file)}" if is_slice and isinstance(file, Path) else "it"
         raise ValueError(f"{which} is a DICOM file that is truncated, or holds no picture")
     return dataset
@@ -182,7 +203,9 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(data: bytes, runner: Any) -> bytes:
-    is_ls = runner.transfer_syntax.endswith((".80", ".81"))
-    pixels = imagecodecs.jpegls_decode(data) if is_ls else imagecodecs.jpeg8_decode(data)
+    decoders = {"8": imagecodecs.jpegls_decode, "9": imagecodecs.jpeg2k_decode}
+    pixels = decoders.get(runner.transfer_syntax[-2], imagecodecs.jpeg8_decode)(data)
+    if pixels.ndim == 3 and runner.photometric_interpretation.startswith("YBR"):  # the codec has converted it
+        runner.set_option("photometric_interpretation", "RGB")
     runner.set_option("planar_configuration", 0)
     return pixels.astype(f"<u{runner.bits_allocated // 8}").tobytes()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
 from gpuseg.io._decode import Reading, decode
-from gpuseg.io._dicom import find_series, may_be_dicom
+from gpuseg.io._dicom import SUFFIXES, find_series, has_dicom_header
 from gpuseg.io._encode import encode_jpeg, encode_png
 from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
 
@@ -78,7 +78,7 @@ def read_frame(path: FilePath, content: bytes | None = None, *, orient: bool = T
 
 
 def _series_in(folder: Path) -> tuple[Path, list[str]]:
-    names = [path.name for path in folder.iterdir() if may_be_dicom(path.suffix.lower()) and path.is_file()]
+    names = [path.name for path in folder.iterdir() if path.suffix.lower() in SUFFIXES or has_dicom_header(path)]
     series = find_series(folder, [name for name in names if not name.startswith(".")])
     if len(series := [one for one in series if len(one) > 1] or series) != 1:
         raise ValueError(f"cannot read {folder}: it holds {len(series)} DICOM series, and a volume is one")
@@ -97,12 +97,6 @@ def read_valid(path: FilePath, *, orient: bool = True, volume: bool = False) -> 
     """
     image, mask, _ = read_frame(path, orient=orient, volume=volume)
     return torch.ones_like(image.select(int(volume), 0), dtype=torch.bool) if mask is None else mask
-
-
-def read_with_alpha(path: FilePath) -> tuple[Tensor, Tensor | None, tuple[str, ...]]:
-    """Return a file's (C, H, W) image, its (H, W) alpha if it has one, and notes on what was left out."""
-    pixels, alpha, _, notes = decode(path)[:4]
-    return as_tensor(pixels), None if alpha is None else as_tensor(alpha), notes
 
 
 def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:

@@ -4,11 +4,13 @@ import gzip
 import math
 from importlib import import_module
 from io import BufferedReader
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuseg.io._files import reading
 from gpuseg.io._raster import Raster, check_samples
 
 GZIP_SIGNATURE = b"\x1f\x8b"
@@ -41,6 +43,30 @@ class Grid(NamedTuple):
         for field in GRID_FIELDS.split():
             image.header[field] = self.header[field]
         return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+
+def on_grid(values: np.ndarray, own: object, target: object) -> np.ndarray:
+    """Return (D, H, W) values that lie on their `own` grid as they lie on `target`, if both are NIfTI grids.
+
+    Programs store one volume with its axes in different orders and directions. The identity says nothing of that.
+    """
+    if not (isinstance(own, Grid) and isinstance(target, Grid) and values.ndim == 3):
+        return values
+    ours, theirs = own.header.get_best_affine(), target.header.get_best_affine()
+    is_stated = [one.header["sform_code"] or one.header["qform_code"] for one in (own, target)]
+    if not all(is_stated) or any(np.array_equal(affine, np.eye(4)) for affine in (ours, theirs)):
+        return values
+    axes = import_module("nibabel").orientations
+    turn = axes.ornt_transform(axes.io_orientation(ours), axes.io_orientation(theirs))
+    tolerance = 0.1 * np.linalg.norm(theirs[:3, :3], axis=0).min()
+    if not np.allclose(ours @ axes.inv_ornt_aff(turn, values.shape[::-1]), theirs, rtol=0, atol=tolerance):
+        raise ValueError("it lies on another grid; resample it")
+    return axes.apply_orientation(values.T, turn).T
+
+
+def grid_in(path: Path) -> Grid | None:
+    with reading(path) as file:
+        return Grid(_open(file)[0].header) if is_nifti(file) else None
 
 
 def grid_of(size: tuple[int, ...], affine: np.ndarray) -> Grid:

@@ -37,6 +37,14 @@ class Georeference(NamedTuple):
     tags: list[tuple]
     ending: str = ".tif"
 
+    def meets(self, other: "Georeference") -> bool:
+        """Tell whether both put their pixels at the same coordinates."""
+        ours, theirs = ({tag[0]: tag[3] for tag in one.tags if tag[0] in GEO_TAGS[:3]} for one in (self, other))
+        return all(
+            len(ours[code]) == len(theirs[code]) and np.allclose(ours[code], theirs[code], rtol=1e-6, atol=1e-9)
+            for code in ours.keys() & theirs.keys()
+        )
+
     def encode(self, labels: np.ndarray, software: str) -> bytes:
         return encode_tiff(labels, software, extratags=[*self.tags, (GDAL_NODATA, "s", 0, "-1", True)])
 
@@ -97,7 +105,7 @@ def nodata_of(page: TiffPage) -> float | None:
 
 def calibration_of(series: TiffPageSeries, depth_axis: str) -> Calibration | None:
     """Return what an ImageJ or OME file says of its axes. A picture without a pixel size has nothing to keep."""
-    if series.kind not in ("imagej", "ome"):
+    if series.kind not in ("imagej", "ome") and not {"spacing", "unit"} & _fields(series).keys():
         return None
     extents = {}
     with suppress(ValueError, TypeError, ArithmeticError, ElementTree.ParseError):  # the picture is still there
@@ -105,7 +113,7 @@ def calibration_of(series: TiffPageSeries, depth_axis: str) -> Calibration | Non
         extents = {axis: one for axis, one in found.items() if 0 < one[0] < math.inf}
     if not depth_axis and "X" not in extents:
         return None
-    return Calibration(series.kind, depth_axis if depth_axis == "T" else "Z", extents)
+    return Calibration("ome" if series.kind == "ome" else "imagej", depth_axis if depth_axis == "T" else "Z", extents)
 
 
 def _ome_extents(series: TiffPageSeries) -> dict[str, tuple[float, str | None]]:
@@ -118,8 +126,14 @@ def _ome_extents(series: TiffPageSeries) -> dict[str, tuple[float, str | None]]:
     }
 
 
+def _fields(series: TiffPageSeries) -> dict[str, Any]:
+    """ImageJ's fields, which scripts also give to tifffile's own description."""
+    tiff = series.keyframe.parent
+    return (tiff.shaped_metadata or [{}])[0] if series.kind == "shaped" else tiff.imagej_metadata or {}
+
+
 def _imagej_extents(series: TiffPageSeries) -> dict[str, tuple[float, str | None]]:
-    fields = series.keyframe.parent.imagej_metadata or {}
+    fields = _fields(series)
     if (unit := fields.get("unit")) in NOT_LENGTHS and "spacing" not in fields:
         return {}
     (x_count, x_length), (y_count, y_length) = (series.keyframe.tags.valueof(code, (1, 1)) for code in (282, 283))

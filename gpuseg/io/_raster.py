@@ -21,6 +21,7 @@ class Raster(NamedTuple):
     more_frames: bool
     valid: np.ndarray | None = None  # shaped as alpha: a mask band
     nodata: float | None = None
+    is_converted: bool = False  # its values are not the stored ones, so `valid` has dealt with no-data
     spacing: tuple[float, ...] | None = None  # of a volume
     place: Place | None = None
     notes: tuple[str, ...] = ()

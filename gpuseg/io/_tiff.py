@@ -3,6 +3,7 @@
 import math
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage, TiffPageSeries
@@ -23,7 +24,7 @@ RAW = "it holds a camera's raw data beside a preview; develop it to a TIFF or a 
 ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
-def decode(file: BinaryIO) -> Raster:
+def decode(file: BinaryIO, nodata: float | None = None) -> Raster:
     with tifffile.TiffFile(file) as tiff:
         series = first_series(tiff)
         page = series.keyframe
@@ -36,7 +37,7 @@ def decode(file: BinaryIO) -> Raster:
         if not has_device_colors(page):
             return _decode_with_pillow(file, orientation)
 
-        colors, alphas = zip(*(decode_page(series, index) for index in band_pages), strict=True)
+        colors, alphas = zip(*(decode_page(series, index, nodata) for index in band_pages), strict=True)
         more_frames = (
             series.size > page.size * len(band_pages)
             or page.imagedepth > 1
@@ -60,11 +61,14 @@ def described(raster: Raster, series: TiffPageSeries, depth_axis: str) -> Raster
         # Programs tag any fourth band, such as near infrared, as alpha. A cut-out is mostly opaque or clear.
         band = pixels.shape[-1] + 1 - len(page.extrasamples) + page.extrasamples.index(kinds[0])
         raster, is_plain = raster._replace(pixels=np.insert(pixels, band, alpha, axis=-1), alpha=None), False
-    raster = raster._replace(nodata=None if _is_converted(page) else nodata_of(page), is_plain=is_plain)
+    raster = raster._replace(nodata=nodata_of(page), is_converted=_is_converted(page), is_plain=is_plain)
     if georeference:  # a GIS shows the pixels as they are stored
         return raster._replace(place=georeference, orientation=None)
     calibration = calibration_of(series, depth_axis)
-    return raster._replace(place=calibration, spacing=calibration.spacing() if calibration and depth_axis else None)
+    spacing = calibration.spacing() if calibration and depth_axis else None
+    if depth_axis == "Z" and calibration and calibration.extents and not spacing:
+        raster = raster._replace(notes=("gives only a part of its voxel size, so that was not used",))
+    return raster._replace(place=calibration, spacing=spacing)
 
 
 def _could_be_premultiplied(pixels: np.ndarray, alpha: np.ndarray) -> bool:
@@ -157,10 +161,29 @@ def _stored_samples(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple
         return tiff.filehandle.read_array(tiff.byteorder + pages.dtype.char, layout.size, start), layout
     page = check_whole(pages[index])
     assert page.keyframe is not None
-    return page.asarray(), page.keyframe
+    layout = page.keyframe
+    if layout.dtype is None or layout.dtype.kind != "f":
+        return page.asarray(), layout
+    if nodata_of(layout) is not None:
+        layout.nodata = math.nan  # what tifffile fills absent tiles with; it rejects a tag near the type's limit
+    samples = page.asarray()
+    if layout.compression == COMPRESSION.LERC:
+        _restore_nan(samples.reshape(layout.shaped), page, layout)
+    return samples, layout
 
 
-def decode_page(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _restore_nan(samples: np.ndarray, page: TiffPage | TiffFrame, layout: TiffPage) -> None:
+    """LERC keeps NaN as a mask, which tifffile drops."""
+    for data, index in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+        if isinstance(data, bytes) and (valid := imagecodecs.lerc_decode(data, masks=True)[1]) is not None:
+            _, (plane, depth, top, left, _), (_, height, width, _) = layout.decode(None, index)
+            tile = samples[plane, depth, top : top + height, left : left + width]
+            tile[~valid.reshape(-1, *valid.shape[-2:]).all(0)[: len(tile), : tile.shape[1]]] = math.nan
+
+
+def decode_page(
+    pages: TiffPageSeries | list[TiffPage], index: int, nodata: float | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Return a page's (D, H, W, C) colours and (D, H, W) alpha. Few files have pages with a depth above 1.
 
     Where no-data values do not survive the conversion of colours, the alpha is their bool mask.
@@ -168,7 +191,8 @@ def decode_page(pages: TiffPageSeries | list[TiffPage], index: int) -> tuple[np.
     stored, layout = _stored_samples(pages, index)
     planes = stored.reshape(layout.shaped)  # (planar C, D, H, W, interleaved C)
     samples = np.moveaxis(planes, 0, 3).reshape(*layout.shaped[1:4], -1)
-    alpha = holds_data(samples, nodata) if (nodata := nodata_of(layout)) is not None and _is_converted(layout) else None
+    nodata = nodata_of(layout) if nodata is None else nodata
+    alpha = holds_data(samples, nodata) if nodata is not None and _is_converted(layout) else None
     bits = layout.bitspersample
     if layout.photometric != PHOTOMETRIC.PALETTE and samples.dtype.kind in "bu" and bits in range(1, 17):
         samples = stretch(samples, 2**bits - 1)

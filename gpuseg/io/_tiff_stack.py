@@ -20,7 +20,7 @@ def is_z_stack(file: BinaryIO) -> bool:
     return is_tagged
 
 
-def decode(file: BinaryIO) -> Raster:
+def decode(file: BinaryIO, nodata: float | None = None) -> Raster:
     with tifffile.TiffFile(file) as tiff:
         series = first_series(tiff)
         check_no_page_is_lost(tiff, series)
@@ -39,7 +39,7 @@ def decode(file: BinaryIO) -> Raster:
 
         size = (len(order) * layout.imagedepth, layout.imagelength, layout.imagewidth)
         check_samples(size, order.shape[1] * layout.samplesperpixel, series.dtype)
-        colors, alphas = zip(*(_decode_slice(pages, indices) for indices in order.tolist()), strict=True)
+        colors, alphas = zip(*(_decode_slice(pages, indices, nodata) for indices in order.tolist()), strict=True)
         alpha = None if alphas[0] is None else np.concatenate(alphas)
         raster = Raster(np.concatenate(colors), alpha, layout.tags.valueof(274), more_frames)
         return described(raster, series, "T" if "T" in series.axes and "Z" not in series.axes else "Z")
@@ -91,6 +91,8 @@ def _describe(page: TiffPage) -> str:
     return f"{page.imagewidth} x {page.imagelength} with {page.samplesperpixel} band(s) of {page.dtype}"
 
 
-def _decode_slice(pages: TiffPageSeries | list[TiffPage], indices: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
-    colors, alphas = zip(*(decode_page(pages, index) for index in indices), strict=True)
+def _decode_slice(
+    pages: TiffPageSeries | list[TiffPage], indices: list[int], nodata: float | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    colors, alphas = zip(*(decode_page(pages, index, nodata) for index in indices), strict=True)
     return np.concatenate(colors, axis=-1), alphas[0]

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer
 from gpuseg.io._annotations import MAT, mat_loader, read_annotations, read_regions
 from gpuseg.io._files import FilePath
+from gpuseg.io._nifti import grid_in, on_grid
 from gpuseg.jobs._device import choose_device
 from gpuseg.jobs._pairs import Pair, Pairing
 from gpuseg.metrics._boundaries import check_tolerance
@@ -85,6 +87,9 @@ class EvaluateJob:
                 yield Failure(f"cannot score {pair.labels} against {pair.truth}: {str(error) or 'out of memory'}")
 
     def _score(self, pair: Pair, labels: Tensor, truths: list[Tensor]) -> Scored:
+        if truths[0].ndim == 4:
+            turned = on_grid(truths[0][0].numpy(), grid_in(pair.truth), grid_in(pair.labels))
+            truths = [torch.from_numpy(turned.copy())[None]]
         labels, *truths = (_as_batch(one).to(self.device) for one in (labels, *truths))
         if labels.shape != truths[0].shape:
             raise ValueError(f"their sizes differ, {_size(labels)} and {_size(truths[0])}")

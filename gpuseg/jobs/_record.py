@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from gpuseg.io._files import writing
 from gpuseg.jobs._layout import RECORD_NAME
@@ -57,8 +58,11 @@ def write_record(folder: Path, record: Record) -> None:
 def changes(earlier: Record, record: Record) -> list[str]:
     """Describe each setting in which two records differ."""
     old, new = _settings(earlier), _settings(record)
+    given: Any = record.get("parameters") or {}
+    defaulted = [name for name in LENGTHS if given.get(name) is None and given.get("spacing")]
     return [
         f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}"
+        + (", as its default counts the finest pixel; give the old value to resume" if name in defaulted else "")
         for name in (["method"] if old["method"] != new["method"] else old | new)
         if old.get(name) != new.get(name)
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuseg.io._dicom import SUFFIXES as DICOM_SUFFIXES
-from gpuseg.io._dicom import find_series, is_dicom, may_be_dicom
+from gpuseg.io._dicom import find_series, has_dicom_header
 from gpuseg.io._files import IMAGE_SUFFIXES, FilePath
 from gpuseg.jobs._layout import FAILURES_NAME, MASK_NAME, MASKS, RECORD_NAME, image_of, is_shard
 from gpuseg.jobs._marks import is_own
@@ -107,15 +107,13 @@ class Listing:
             for file in files:
                 if (suffix := suffix_of(file)) in SOURCE_SUFFIXES:
                     kept.append(file)
-                elif may_be_dicom(suffix):
-                    unnamed.append(file)
                 elif shards and is_shard(file):
                     tars.append(file)
                 elif file not in (RECORD_NAME, FAILURES_NAME) and suffix not in (".part", ".msk"):
-                    self.others[suffix] += 1
-            # Among files that are named as scanners name them, a few tell whether the rest are worth opening.
-            if any(_has_dicom_header(path / file) for file in unnamed[:: len(unnamed) // SAMPLED_HEADERS + 1]):
-                kept = sorted(kept + [file for file in unnamed if _has_dicom_header(path / file)])
+                    unnamed.append(file)
+            # Scanners name their files in any way. A few tell whether the rest are worth opening.
+            if any(has_dicom_header(path / file) for file in unnamed[:: len(unnamed) // SAMPLED_HEADERS + 1]):
+                kept = sorted(kept + [file for file in unnamed if has_dicom_header(path / file)])
             self.others.update(map(suffix_of, set(unnamed).difference(kept)) if unnamed else ())
             images += self._add(found, name / path.relative_to(root), Folder(path, kept))
             archives += [Folder(path, tars)] if tars else []
@@ -128,7 +126,7 @@ class Listing:
     def _images(self, folder: Path, files: list[str]) -> Images:
         """Let the first file of each DICOM series stand for all."""
         names = dict.fromkeys(files)
-        if len(dicoms := [name for name in names if may_be_dicom(suffix_of(name))]) > 1:
+        if len(dicoms := [name for name in names if _is_dicom(folder, name)]) > 1:
             found = find_series(folder, dicoms)
             self.others.update(map(suffix_of, set(dicoms).difference(*found)))
             self.series |= {f"{folder}{os.sep}{series[0]}": series for series in found if len(series) > 1}
@@ -166,12 +164,9 @@ def _is_image_name(name: str) -> bool:
     return suffix_of(name) in SOURCE_SUFFIXES
 
 
-def _has_dicom_header(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return is_dicom(file)
-    return False
+def _is_dicom(folder: Path, name: str) -> bool:
+    suffix = suffix_of(name)
+    return suffix in DICOM_SUFFIXES if suffix in SOURCE_SUFFIXES else has_dicom_header(folder / name)
 
 
 def _existing(inputs: Sequence[FilePath]) -> list[Path]:

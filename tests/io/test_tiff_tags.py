@@ -109,3 +109,18 @@ def test_a_cameras_raw_data_is_refused(path):
 def test_a_wrong_description_does_not_hide_the_picture(path, description):
     tifffile.imwrite(path, BANDS[..., 0], description=description.encode("latin-1"), metadata=None)
     assert np.array_equal(io.read_image(path)[0], BANDS[..., 0])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"sparse_ok": True, "nodata": float(np.finfo("f4").min)}, {"compress": "LERC"}, {"compress": "LERC_ZSTD"}],
+)
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_gaps_that_gdal_does_not_store_as_values(path, options):
+    rasterio = pytest.importorskip("rasterio")
+    band = np.ones((40, 50), np.float32)
+    band[:16, 16:32] = band[35:, 45:] = options.get("nodata", np.nan)
+    tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16, "transform": rasterio.Affine(1, 0, 5, 0, -1, 50)}
+    with rasterio.open(path, "w", "GTiff", 50, 40, 1, dtype="float32", **tiles, **options) as file:
+        file.write(band, 1)
+    assert np.array_equal(io.read_valid(path), band == 1)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from gpuseg import io, metrics, segment, transforms
 from gpuseg.cli.methods import METHODS
+from gpuseg.jobs import EvaluateJob, overall
 from tests.jobs.folders import command, failures, files, save, versions
 from tests.jobs.shards import pack, unpack
 from tests.medical_files import ball, dicom, save_dicom, save_series
@@ -138,7 +139,7 @@ def test_nifti_labels_lie_on_the_sources_grid(kind):
     assert command("in -o in").exit_code == 0 and "Segmented 0 of 1 " in command("in -o in").stdout
 
 
-@pytest.mark.parametrize("name", ["{}.dcm", "IM{}", "1.2.840.{}"])
+@pytest.mark.parametrize("name", ["{}.dcm", "IM{}", "1.2.840.{}", "MR.{}.img"])
 def test_a_dicom_series_is_one_volume_on_the_patients_grid(name):
     paths = save_series("in", VOLUME, name)
     result = f"out/{name.format(0)}.nii.gz"
@@ -214,6 +215,49 @@ def test_a_folder_of_masks_mirrors_the_images():
     assert "its mask masks/b.png has (28, 24)" in failures()["in/b.png"] and "has no mask" in failures()["in/c.png"]
     assert np.array_equal(io.read_labels("out/x/a.jpg.png") >= 0, DISC)
     assert np.array_equal(io.read_labels("out/d.nii.gz.nii.gz")[0] >= 0, BALL)
+
+
+def test_a_nifti_mask_or_truth_is_turned_to_the_images_axes():
+    affine, turn = np.diag([1, 1, 3, 1.0]), [[1, 1], [0, -1], [2, -1]]
+    nibabel.Nifti1Image(VOLUME.T, affine).to_filename("in/a.nii")
+    nibabel.Nifti1Image(BALL.T.astype(np.uint8), affine).as_reoriented(turn).to_filename("mask.nii")
+    succeeds("--mask mask.nii")
+    assert np.array_equal(io.read_labels("out/a.nii.nii.gz")[0] >= 0, BALL)
+    succeeds("--method kmeans --n-clusters 2 --overwrite")
+    (scored,) = EvaluateJob("out/a.nii.nii.gz", "mask.nii")
+    assert overall([scored])["covering"] == 1
+    nibabel.Nifti1Image(BALL.T.astype(np.uint8), affine * 2).to_filename("mask.nii")
+    assert "lies on another grid" in command("in -o other --mask mask.nii").stderr
+
+
+def test_masks_as_programs_save_them():
+    save("in/a.png", DISC.shape)
+    palette = Image.fromarray(DISC.astype(np.uint8), "P")
+    palette.putpalette([68, 1, 84, 253, 231, 37])
+    painted = np.dstack([DISC * np.uint8(255)] * 3 + [np.uint8(255) * (np.arange(DISC.size) > 0).reshape(DISC.shape)])
+    for mask in palette, Image.fromarray(painted), Image.fromarray(np.dstack([DISC & False, DISC]) * np.uint8(255)):
+        mask.save("mask.png")
+        assert "Segmented 1 " in succeeds("--mask mask.png") and np.array_equal(
+            io.read_labels("out/a.png.png") >= 0, DISC
+        )
+
+
+def test_nodata_means_the_stored_value_and_a_sidecar_counts_as_content():
+    tifffile.imwrite("in/a.tif", np.where(DISC, 7, 4095).astype(np.uint16), bitspersample=12)
+    succeeds("--nodata 4095")
+    assert np.array_equal(io.read_labels("out/a.tif.png") >= 0, DISC)
+    tifffile.imwrite("in/a.tif.msk", np.tri(24, 28, 7, np.uint8))
+    succeeds("--nodata 4095")
+    assert np.array_equal(io.read_labels("out/a.tif.png") >= 0, DISC & np.tri(24, 28, 7, bool))
+
+
+def test_one_slice_does_not_replace_its_series_and_echoes_do_not_mix():
+    first = save_series("in", VOLUME, "a{}.dcm", EchoNumbers=1)
+    save_series("in", VOLUME, "b{}.dcm", first=10, EchoNumbers=2)
+    next(path for path in first[2:] if path.name != "a0.dcm").unlink()
+    succeeds()
+    assert "its whole series" in command("in/b10.dcm -o out").stderr
+    assert files("out") == {"run.json", "failures.jsonl", "a0.dcm.tif", "b10.dcm.nii.gz"}
 
 
 def test_results_of_the_first_release_stand_unless_they_would_now_differ():

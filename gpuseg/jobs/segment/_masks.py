@@ -1,11 +1,15 @@
 """The mask files of `--mask`."""
 
-from functools import cached_property
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from gpuseg.io._decode import Decoded, Reading, decode
+from gpuseg.io._label_files import read_label_array
+from gpuseg.io._nifti import on_grid
+from gpuseg.io._places import Georeference, Place
 from gpuseg.jobs._marks import ImageFile
 from gpuseg.jobs._walk import suffix_of
 
@@ -13,27 +17,40 @@ MASK_SUFFIXES = (".png", ".tif", ".tiff", ".nii.gz", ".nii", ".npy", ".bmp", ".g
 
 
 class MaskFile(ImageFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._read = cache(self._read_once)
+
     def narrow(self, image: Decoded, name: str, orient: bool) -> Decoded:
         """Return an image with the pixels masked that are 0 or transparent here."""
-        size, keeps = image.pixels.shape[1:], self._keeps(orient, image.pixels.ndim == 4)
+        size, (keeps, place) = image.pixels.shape[1:], self._read(orient, image.pixels.ndim == 4)
+        try:
+            keeps = on_grid(keeps, place, image.place)
+            if (
+                isinstance(place, Georeference)
+                and isinstance(image.place, Georeference)
+                and not place.meets(image.place)
+            ):
+                raise ValueError("it lies elsewhere on the map; warp it to the image's grid")
+        except ValueError as error:
+            raise ValueError(f"cannot segment {name} with the mask {self.path}: {error}") from None
         if keeps.shape not in (size, size[-2:], (1, *size[-2:])):  # one slice serves all
             raise ValueError(f"cannot segment {name}: it has size {size}, and its mask {self.path} has {keeps.shape}")
         keeps = np.broadcast_to(keeps, size)
         return image._replace(mask=keeps if image.mask is None else keeps & image.mask)
 
-    def _keeps(self, orient: bool, for_volume: bool) -> np.ndarray:
-        if for_volume not in self._decoded:
-            is_stack = for_volume and suffix_of(self.path.name) in (".tif", ".tiff", ".npy")
-            is_stack = is_stack and (self.path.suffix != ".npy" or np.load(self.path, mmap_mode="r").ndim > 2)
-            mask = decode(self.path, None, Reading(orient, is_stack or None))
-            is_cutout = mask.alpha is not None and mask.mask is not None
-            shown = True if mask.mask is None else mask.mask
-            self._decoded[for_volume] = np.asarray(shown if is_cutout else mask.pixels.any(0) & shown)
-        return self._decoded[for_volume]
-
-    @cached_property
-    def _decoded(self) -> dict[bool, np.ndarray]:
-        return {}
+    def _read_once(self, orient: bool, for_volume: bool) -> tuple[np.ndarray, Place | None]:
+        suffix = suffix_of(self.path.name)
+        is_stack = suffix in (".tif", ".tiff") or (suffix == ".npy" and np.load(self.path, mmap_mode="r").ndim > 2)
+        mask = decode(self.path, None, Reading(orient, (for_volume and is_stack) or None))
+        if mask.notes:
+            raise ValueError(f"the mask {self.path} {mask.notes[0]}")
+        keeps, shown = np.asarray(mask.pixels.any(0)), True if mask.mask is None else mask.mask
+        if suffix in (".png", ".tif", ".tiff") and len(mask.pixels) == 3:
+            with suppress(ValueError):  # a palette's index 0 may have any colour
+                keeps = read_label_array(self.path).reshape(keeps.shape) != 0
+        is_silhouette = mask.alpha is not None and mask.mask is not None and not (keeps & shown).any()
+        return np.asarray(shown) if is_silhouette else keeps & shown, mask.place
 
 
 class Masks:

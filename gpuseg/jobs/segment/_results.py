@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.io._decode import Decoded, decode
+from gpuseg.io._decode import Decoded, decode, sidecar_of
 from gpuseg.io._encode import encode_jpeg, software_of
 from gpuseg.io._files import despite_sweeps, write_file
 from gpuseg.io._label_files import as_png, fits_png, is_whole, read_label_array
 from gpuseg.io._places import Place, encode_tiff
 from gpuseg.jobs._layout import LABEL_ENDINGS, OVERLAY, PNG, TIFF
-from gpuseg.jobs._marks import REVISION, ImageFile, is_own, is_result, source_of, way_between
+from gpuseg.jobs._marks import REVISION, ImageFile, is_own, is_result, read_mark, source_of, way_between
 from gpuseg.jobs._outcome import Outcome
 from gpuseg.jobs._sources import Listing, Source
-from gpuseg.jobs._walk import identity
+from gpuseg.jobs._walk import identity, suffix_of
 from gpuseg.jobs.segment._batch import Loaded
 from gpuseg.jobs.segment._masks import MaskFile, Masks
 from gpuseg.jobs.segment._plan import Plan
@@ -71,6 +71,11 @@ class Results:
     def terms(self, source: Source) -> tuple[dict[str, object], MaskFile | None]:
         """Return what decides a source's results besides its content, and its mask file."""
         terms: dict[str, object] = {"settings": self._plan.settings, "lengths": self._plan.lengths}
+        if suffix_of(source.name) in (".tif", ".tiff"):
+            sidecar = sidecar_of(self._plan.base / source.path)
+            terms["sidecar"] = sidecar and ImageFile(sidecar).sha256
+        if source.slices:
+            terms["slices"] = len(source.slices)
         mask = self._masks.of(source.name, source.path) if self._masks else None
         return terms | ({"mask": mask.sha256} if mask else {}), mask
 
@@ -141,6 +146,10 @@ class Results:
             stale.append(path)
         for path in [*new, *stale]:
             self.check_replaceable(path, image)
+
+        for path in stale if not self._plan.overwrite and '"slices":' not in mark else ():
+            if (earlier := read_mark(path)) and "slices" in earlier.fingerprint:
+                raise ValueError(f"{path} holds the labels of its whole series; name the folder, or pass --overwrite")
 
         for path in stale:
             path.unlink(missing_ok=True)
