@@ -14,7 +14,7 @@ $(READY): pyproject.toml
 override IMAGES := $(value IMAGES)
 export IMAGES
 demo: $(READY)
-	@if [ -z "$$IMAGES" ]; then IMAGES=demo-output/photographs; $(BIN)/python -m benchmarks.data "$$IMAGES"; fi; \
+	@if [ -z "$$IMAGES" ]; then IMAGES=demo-output/photographs; $(BIN)/python -m tests.support.data "$$IMAGES"; fi; \
 	case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#"~/"}";; esac; \
 	$(BIN)/gpuseg segment --overlay -o demo-output/segments -- "$$IMAGES"
 

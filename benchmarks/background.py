@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 import gpuseg
-from benchmarks import clips
-from benchmarks.counters import count, kernel_path
 from benchmarks.fusion import saving
-from gpuseg.ops import background, survey
-from gpuseg.video import MixtureBackground, RunningAverage, _mixture
+from gpuseg.ops.video import background, survey
+from gpuseg.video import MixtureBackground, RunningAverage
+from gpuseg.video._background import mixture as _mixture
+from tests.support import clips
+from tests.support.counters import count, kernel_path
 
 PEERS = {
     "MOG2": lambda cv2: cv2.createBackgroundSubtractorMOG2(),

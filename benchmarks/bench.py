@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import data
+from tests.support import data
 
 PACKAGES = (
     "torch",

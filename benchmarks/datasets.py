@@ -6,7 +6,7 @@ import tarfile
 from importlib.util import find_spec
 from itertools import cycle, islice
 
-from benchmarks import data
+from tests.support import data
 
 FOR_JOBS = ("tifffile", "imagecodecs", "loky", "cloudpickle", "lazy_loader", "typer", "rich")
 

@@ -4,10 +4,10 @@ from functools import partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import features
 from gpuseg.cluster import divisive
+from tests.support import data
+from tests.support.counters import count
 
 
 def pixel_points(rows):

@@ -5,10 +5,10 @@ from functools import partial
 import torch
 
 import gpuseg
-from benchmarks import data
-from benchmarks.counters import count, kernel_path
 from gpuseg._core.labels import renumber
 from gpuseg.segment import felzenszwalb
+from tests.support import data
+from tests.support.counters import count, kernel_path
 
 
 def skimage_on(images, k=300, min_size=20):

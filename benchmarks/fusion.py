@@ -3,7 +3,7 @@
 from functools import partial
 
 import gpuseg
-from benchmarks.counters import count
+from tests.support.counters import count
 
 
 def on_backend(backend, function):

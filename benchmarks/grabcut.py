@@ -1,6 +1,5 @@
 """GrabCut against OpenCV's, on the GrabCut data set and on objects from the BSDS500 annotations."""
 
-import json
 import time
 from functools import partial
 from itertools import islice
@@ -8,24 +7,15 @@ from statistics import mean
 
 import numpy as np
 import torch
-from PIL import Image
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import grabcut
+from tests.support import data
+from tests.support.counters import count
+from tests.support.cutouts import FOLDER, error, examples
 
-FOLDER = data.FOLDER / "grabcut"
 OBJECT, UNSCORED = 255, 128  # in the truth
 BSDS_OBJECTS = 6  # OpenCV takes a second or more for each
-
-
-def examples():
-    """Yield the image, box, truth and scribbles of each picture in the GrabCut data set."""
-    for name, box in json.loads((FOLDER / "boxes.json").read_text()).items():
-        truth = torch.from_numpy(np.array(Image.open(FOLDER / "truth" / f"{name}.png").convert("L")))
-        scribbles = torch.from_numpy(np.array(Image.open(FOLDER / "scribbles" / f"{name}.png")))
-        yield data.read(FOLDER / "images" / f"{name}.jpg"), box, truth, scribbles
 
 
 def bsds_objects():
@@ -47,13 +37,6 @@ def box_around(truth, share):
     start, end = places.amin(0), places.amax(0) + 1
     margin = ((end - start) * share).long()
     return [*(start - margin).clamp(min=0).tolist(), *(end + margin).minimum(torch.tensor(truth.shape[::-1])).tolist()]
-
-
-def error(mask, truth, box):
-    """Return the percentage of the box's scored pixels that are wrong."""
-    inside = slice(box[1], box[3]), slice(box[0], box[2])
-    mask, truth = mask.cpu()[inside], truth[inside]
-    return 100 * (mask != (truth == OBJECT))[truth != UNSCORED].float().mean().item()
 
 
 def cut_on(device, image, box, scribbles=None):

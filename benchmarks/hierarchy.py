@@ -5,9 +5,9 @@ from functools import cache, partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import metrics, regions, segment
+from tests.support import data
+from tests.support.counters import count
 
 LEVEL = 0.5
 OTHER_LEVELS = (0.3, 0.4, 0.6, 0.7)

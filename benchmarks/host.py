@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks import data
 from benchmarks.datasets import can_run_jobs, copy_photographs, pack_shards
 from gpuseg import segment
+from tests.support import data
 
 BARE_TASK = 50
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import data
 from benchmarks.datasets import can_run_jobs, copy_photographs, missing_for_jobs, pack_shards
 from gpuseg import segment
+from tests.support import data
 
 LINKS_PER_FILE = 1000  # within every file system's limit
 

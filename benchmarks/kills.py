@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import data
 from benchmarks.datasets import can_run_jobs, copy_photographs, pack_shards
 from gpuseg import segment
+from tests.support import data
 
 LONGEST_WAIT = 1.5  # seconds from the first new result to a kill
 SECONDS_TO_END = 10  # for the workers of a killed command

@@ -12,11 +12,11 @@ from pathlib import Path
 import torch
 
 import gpuseg
-from benchmarks import data
-from benchmarks.counters import count, kernel_path
 from gpuseg.cluster import Codebook, assign, gaussian_mixture, kmeans
-from gpuseg.ops import centers as updates
-from gpuseg.ops import nearest
+from gpuseg.ops.points import centers as updates
+from gpuseg.ops.points import nearest
+from tests.support import data
+from tests.support.counters import count, kernel_path
 
 STATUS = Path("/proc/self/status")
 

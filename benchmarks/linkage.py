@@ -4,10 +4,10 @@ from functools import partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg.cluster import linkage
 from gpuseg.segment import agglomerative
+from tests.support import data
+from tests.support.counters import count
 
 METHODS = ("single", "complete", "average", "centroid", "ward")
 

@@ -3,9 +3,9 @@
 import statistics
 from functools import partial
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import cluster, segment
+from tests.support import data
+from tests.support.counters import count
 
 
 def pixels(bench, items):

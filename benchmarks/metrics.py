@@ -4,9 +4,9 @@ from functools import partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import metrics, segment
+from tests.support import data
+from tests.support.counters import count
 
 AGAINST_TRUTH = (
     metrics.covering,

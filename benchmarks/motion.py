@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch.nn.functional import grid_sample
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import features, segment
+from tests.support import data
+from tests.support.counters import count
 
 HEIGHT, WIDTH = 240, 320  # of a frame, cut from the middle of a photograph
 CLIPS = ("highway", "HallAndMonitor", "HighwayII", "IBMtest2")

@@ -14,8 +14,8 @@ from importlib.util import find_spec
 import torch
 
 from benchmarks.bench import Bench
-from benchmarks.counters import count
 from benchmarks.workloads import WORKLOADS
+from tests.support.counters import count
 
 COLUMNS = ["Stage", "Input", "ms an item", "Speed", "Peer", "Peak MB", "Operations", "Waits", "Moved MB"]
 TINY = 0.01

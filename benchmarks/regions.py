@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count, kernel_path
 from benchmarks.fusion import saving
 from gpuseg import regions, segment
-from gpuseg.ops.slots import sum_by_sorting, sum_floats
+from gpuseg.ops.reduce.pixel_sums import sum_by_sorting, sum_floats
+from tests.support import data
+from tests.support.counters import count, kernel_path
 
 
 def against_scipy(bench, images, labels):

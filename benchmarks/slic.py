@@ -6,14 +6,14 @@ from functools import partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count, kernel_path
 from benchmarks.fusion import on_backend, saving
 from gpuseg import metrics, segment
-from gpuseg.ops.color import srgb_to_lab
-from gpuseg.ops.slic import cluster_pixels
-from gpuseg.ops.slots import count_pixels, sum_integers
-from gpuseg.segment._slic_grid import fit_grid, list_cells
+from gpuseg.ops.image.color import srgb_to_lab
+from gpuseg.ops.image.slic import cluster_pixels
+from gpuseg.ops.reduce.pixel_sums import count_pixels, sum_integers
+from gpuseg.segment._slic.grid import fit_grid, list_cells
+from tests.support import data
+from tests.support.counters import count, kernel_path
 
 ASKED_OF_PEER = (150, 400, 1200)  # it then returns about 100, 300 and 1,000
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import cluster, metrics, segment
+from tests.support import data
+from tests.support.counters import count
 
 
 def blobs(size, width):

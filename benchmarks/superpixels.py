@@ -5,14 +5,14 @@ from functools import partial
 import torch
 
 import gpuseg
-from benchmarks import data
-from benchmarks.counters import count, kernel_path
 from benchmarks.fusion import saving
 from gpuseg import metrics
 from gpuseg.graph._keyed import EdgeList
-from gpuseg.ops import ward
+from gpuseg.ops.graph import ward
 from gpuseg.regions._adjacency import border_pixels
 from gpuseg.segment import superpixels
+from tests.support import data
+from tests.support.counters import count, kernel_path
 
 
 def skimage_slic(array, n_segments):

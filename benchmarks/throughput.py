@@ -5,8 +5,8 @@ from functools import partial
 import torch
 
 import gpuseg
-from benchmarks import clips, data
 from gpuseg import cluster, segment, sift, video
+from tests.support import clips, data
 
 
 def plain_kmeans(points, centers, iterations):

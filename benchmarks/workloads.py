@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import clips, data, min_cut, spectral, superpixels
+from benchmarks import min_cut, spectral, superpixels
 from gpuseg import cluster, features, graph, metrics, regions, segment, sift, video
+from tests.support import clips, data
 
 
 class Workload(NamedTuple):

@@ -19,8 +19,8 @@ from gpuseg._core.parameters import check_flag
 from gpuseg._prefetch import lane_for, prefetched
 from gpuseg._samples import Fields, Normalization, as_mask, each, field, keeps, pixels, updated
 from gpuseg.io._files import FilePath
+from gpuseg.io.results.stored import StoredLabels
 from gpuseg.jobs._methods import labelling_function
-from gpuseg.jobs._stored import StoredLabels
 
 __all__ = ["FILL", "AddRegionGraph", "AddSegments", "Prefetch", "RelabelSegments", "WithSegments"]
 

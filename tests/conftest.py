@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from benchmarks import data as datasets  # without CUDA, this import also turns on Triton's interpreter
+from tests.support import data as datasets  # without CUDA, this import also turns on Triton's interpreter
 
 
 def pytest_addoption(parser):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.counters import Counter, Counts, count
+from tests.support.counters import Counter, Counts, count
 
 
 def test_counts_by_hand():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import gpuseg
-from benchmarks.data import bundled_paths
+from tests.support.data import bundled_paths
 from tests.video_files import passing_square, write_video
 
 ROOT = Path(__file__).parents[1]

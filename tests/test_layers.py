@@ -24,7 +24,7 @@ ROWS = [  # top to bottom
 ROW_OF = {name: depth for depth, row in enumerate(ROWS) for name in row}
 OUTSIDE_WORLD = set().union(*ROWS[:3])
 INNER_DEPENDENCIES = {"torch", "threadpoolctl", "gpuseg", *sys.stdlib_module_names}
-MAY_USE_NUMPY = {"cluster/_dendrogram.py", "cluster/_matrix_rounds.py"}  # to name a type, and to allocate
+MAY_USE_NUMPY = {"cluster/_dendrogram.py", "cluster/_linkage/matrix_rounds.py"}  # to name a type, and to allocate
 
 
 def imports_of(source):
@@ -44,7 +44,7 @@ def packages_in(names):
 
 
 def is_twin(name):
-    return any(part.endswith("_kernels") for part in name.split(".")[:3])
+    return any(part.endswith("_kernels") for part in name.split(".")[:4])
 
 
 def faults(package, file_name, source):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 def check_output(path: Path, suffixes: tuple[str, ...], inputs: list[Path], software: str, overwrite: bool) -> None:
     """Refuse another suffix, an input and, unless `overwrite`, a file that `software` did not write."""
-    from gpuseg.io._encode import software_of
+    from gpuseg.io.images.encode import software_of
 
     try:
         if path.is_dir() or path.suffix.lower() not in suffixes:

@@ -26,7 +26,7 @@ FrameRateOption = Annotated[float, typer.Option(help="Of a folder of frames, or 
 @contextmanager
 def noting_flaws(video: "Video") -> Iterator[None]:
     """Print the video's notes once the block ends, when they are complete, in place of its warnings."""
-    from gpuseg.io._video import VideoWarning
+    from gpuseg.io.video.clips import VideoWarning
 
     try:
         with warnings.catch_warnings(action="ignore", category=VideoWarning):

@@ -132,8 +132,8 @@ def _check_box(box: Box, path: str, height: int, width: int) -> None:
 
 def _read(path: str) -> tuple["Tensor", "Tensor | None", "Tensor | None"]:
     """Return a file's (C, H, W) colours, its (H, W) alpha, and the mask of its visible pixels with data."""
-    from gpuseg.io._decode import decode
-    from gpuseg.io._images import as_tensor
+    from gpuseg.io.images.decode import decode
+    from gpuseg.io.images.tensors import as_tensor
 
     decoded = decode(path)
     say_notes(path, decoded.notes)
@@ -206,7 +206,7 @@ def _grey_values(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
 def _strokes(colors: "Tensor", alpha: "Tensor | None") -> "Tensor | None":
     """Return the marks of green and red strokes, if the rest of the layer is blank but for their soft edges."""
     from gpuseg._core.inputs import WHITE
-    from gpuseg.ops.masks import dilated
+    from gpuseg.ops.image.morphology import dilated
 
     if len(colors) != 3:
         return None
@@ -227,7 +227,7 @@ def _write(path: str, colors: "Tensor", opacity: "Tensor", kept: "Tensor", sourc
     import torch
 
     from gpuseg._core.inputs import WHITE
-    from gpuseg.io._images import color_profile, write_transparent
+    from gpuseg.io.images.tensors import color_profile, write_transparent
 
     dtype = torch.uint8 if colors.dtype in (torch.uint8, torch.bool) else torch.uint16
     profile = color_profile(source, len(colors))

@@ -79,7 +79,7 @@ def match(
 
 def _read(path: str, device: Any) -> tuple["Tensor", "Tensor | None"]:
     """Return a file's image, and the mask of its pixels that are neither transparent nor without data."""
-    from gpuseg.io._images import read_frame
+    from gpuseg.io.images.tensors import read_frame
 
     frame = read_frame(path)
     say_notes(path, frame.notes)

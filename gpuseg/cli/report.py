@@ -38,7 +38,7 @@ def quiet_codecs() -> None:
 
 def report(job: "SegmentJob", output: str) -> int:
     """Run a job while showing its progress, and return the number of images that failed."""
-    from gpuseg.jobs._layout import FAILURES_NAME
+    from gpuseg.io.results.layout import FAILURES_NAME
 
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     on_terminal = sys.stderr.isatty()

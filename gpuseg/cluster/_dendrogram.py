@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 from gpuseg._core.inputs import check_device
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg.ops import pointers
-from gpuseg.ops.extremes import scatter_max_
-from gpuseg.ops.numbering import number_by_first
+from gpuseg.ops.graph import pointers
+from gpuseg.ops.reduce.extremes import scatter_max_
+from gpuseg.ops.reduce.numbering import number_by_first
 
 if TYPE_CHECKING:
     import numpy as np

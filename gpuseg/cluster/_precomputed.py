@@ -6,7 +6,7 @@ from torch import Tensor
 from gpuseg._core.inputs import LARGEST_VALUE, check_integer_tensor, check_same_device, check_tensor
 from gpuseg._core.memory import check_fits
 from gpuseg._core.points import Points, check_points, working_dtype
-from gpuseg.cluster._matrix_rounds import empty_matrix
+from gpuseg.cluster._linkage.matrix_rounds import empty_matrix
 from gpuseg.graph._inputs import check_edges
 
 BYTES_PER_PAIR = 12  # the float64 matrix, and its first smaller copy

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
-from gpuseg.ops.color import mix, srgb_to_lab
 from gpuseg.ops.elementary import sine
+from gpuseg.ops.image.color import mix, srgb_to_lab
 
 LUMA = (0.2125, 0.7154, 0.0721)  # ITU-R BT.709
 

@@ -11,7 +11,7 @@ from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.points import check_points
-from gpuseg.ops.pairwise import squared_distances
+from gpuseg.ops.points.pairwise import squared_distances
 
 Metric = Literal["euclidean", "cosine"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from gpuseg.ops.differences import along, count_neighbours, differences, smooth
+from gpuseg.features._differences import along, count_neighbours, differences, smooth
 
 GAPS = (1, 2, 4)  # the bank's scales, in pixels
 DIRECTIONS = {2: ((0, 1), (1, 1), (1, 0), (1, -1)), 3: ((0, 0, 1), (0, 1, 0), (1, 0, 0))}  # from +x toward +y

@@ -18,7 +18,7 @@ from gpuseg._core.inputs import (
     scaled_pixels,
 )
 from gpuseg.ops.constants import table
-from gpuseg.ops.resize import resize
+from gpuseg.ops.image.resize import resize
 
 Maps = Tensor | list[Tensor]  # (B, channels, *any size), or one (1, channels, *any size) for each item of a list
 

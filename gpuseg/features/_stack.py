@@ -15,9 +15,10 @@ from gpuseg._core.inputs import check_tensor
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import each, image_axes
-from gpuseg.features import _color, _filters, _lucas_kanade
+from gpuseg.features import _color, _filters
+from gpuseg.features._flow import lucas_kanade
+from gpuseg.features._flow.optical_flow import motion_feature
 from gpuseg.features._maps import FeatureMap, extents
-from gpuseg.features._motion import motion_feature
 from gpuseg.ops.constants import table
 
 LARGEST_WEIGHT = 1e15  # times the largest pixel value, still a finite float32
@@ -101,7 +102,7 @@ def stack(
         return result if chunk.mask is None else result.mul_(chunk.mask[:, None])
 
     channels = sum(feature.channels for feature in chosen)
-    working_bytes = 48 if next_images is None else _lucas_kanade.BYTES_PER_PIXEL
+    working_bytes = 48 if next_images is None else lucas_kanade.BYTES_PER_PIXEL
     return batch.map(describe, bytes_per_pixel=working_bytes + 16 * channels, bytes_per_value=16)
 
 

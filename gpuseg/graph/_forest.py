@@ -8,8 +8,8 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._inputs import check_edges, check_weights, without_loops
 from gpuseg.graph._rounds import components, run_rounds
-from gpuseg.ops import keys
-from gpuseg.ops.numbering import number_by_first
+from gpuseg.ops.graph import keys
+from gpuseg.ops.reduce.numbering import number_by_first
 
 
 @compilable(labels_of_nodes)

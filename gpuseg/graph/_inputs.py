@@ -10,7 +10,7 @@ from gpuseg._core.inputs import check_integer_tensor, check_same_device, check_t
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg.graph._keyed import EdgeList
-from gpuseg.ops import edges
+from gpuseg.ops.graph import edges
 
 MAX_NODES = 2**29  # a merge tree has up to twice as many, and they are numbered in int32
 MAX_EDGES = 2**31 - 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from gpuseg.ops import edges, grid
+from gpuseg.ops.graph import edges, grid
 
 
 @dataclass(frozen=True)

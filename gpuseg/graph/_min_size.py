@@ -10,9 +10,9 @@ from torch import Tensor
 from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components, merge_tree, run_rounds
-from gpuseg.ops import trees
-from gpuseg.ops.extremes import scatter_min_
-from gpuseg.ops.keys import position_of
+from gpuseg.ops.graph import trees
+from gpuseg.ops.graph.keys import position_of
+from gpuseg.ops.reduce.extremes import scatter_min_
 
 
 def merge_small(graph: EdgeList, region: Tensor, size: Tensor, min_size: int) -> Tensor:

@@ -15,8 +15,8 @@ from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg.graph._keyed import Grid
-from gpuseg.ops import grid, keys
-from gpuseg.ops.blur import gaussian_blur
+from gpuseg.ops.graph import grid, keys
+from gpuseg.ops.image.blur import gaussian_blur
 
 Metric = Literal["euclidean", "cosine"]
 DEFAULT_SIGMA = 0.8  # of the finest pixel

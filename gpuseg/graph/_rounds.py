@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gpuseg.graph._keyed import EdgeList, Grid
-from gpuseg.ops import pointers
-from gpuseg.ops.extremes import scatter_min_
+from gpuseg.ops.graph import pointers
+from gpuseg.ops.reduce.extremes import scatter_min_
 
 
 class Rounds(NamedTuple):

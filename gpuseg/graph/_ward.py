@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList, Grid
-from gpuseg.ops import keys, pointers, ward
+from gpuseg.ops.graph import keys, pointers, ward
 
 # A round's quota is these shares of an image's excess regions and of its target.
 EXCESS_SHARE, TARGET_SHARE = 0.6, 0.1

@@ -1,7 +1,7 @@
-from ._annotations import read_annotations, read_mask
-from ._images import decode_image, read_image, read_valid, read_volume, write_picture
-from ._labels import decode_labels, encode_labels, read_labels, write_labels
-from ._video import Clip, Video, read_video
+from .images.tensors import decode_image, read_image, read_valid, read_volume, write_picture
+from .results.annotations import read_annotations, read_mask
+from .results.labels import decode_labels, encode_labels, read_labels, write_labels
+from .video.clips import Clip, Video, read_video
 
 __all__ = [
     "Clip",

@@ -1,9 +1,9 @@
-from ._evaluation import EvaluateJob, Failure, Scored, overall
-from ._foreground import ForegroundJob
 from ._methods import labelling_function
 from ._outcome import Outcome, RunStopped
-from ._shots import Cut, ShotsJob
+from .evaluate._job import EvaluateJob, Failure, Scored, overall
 from .segment._job import SegmentJob
+from .video._foreground import ForegroundJob
+from .video._shots import Cut, ShotsJob
 
 __all__ = [
     "Cut",

@@ -8,7 +8,7 @@ from gpuseg import segment
 from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Padded
 from gpuseg._core.ranges import ValueRange
-from gpuseg.segment._hierarchy import hierarchy_cut
+from gpuseg.segment._hierarchy.hierarchy import hierarchy_cut
 
 DEFAULT_LEVEL = 0.4
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg.metrics._scoring import mean_over_truths
-from gpuseg.ops.sums import add_rows_
+from gpuseg.ops.reduce.sums import add_rows_
 
 
 class Groups(NamedTuple):

@@ -10,7 +10,7 @@ from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg.metrics._overlaps import Groups, split
 from gpuseg.metrics._scoring import Scores, masked_labels
-from gpuseg.ops.sums import add_rows_
+from gpuseg.ops.reduce.sums import add_rows_
 
 
 @public

@@ -42,7 +42,7 @@ def _passes_trial(device: torch.device) -> bool:
 def _run_a_kernel(device: torch.device) -> None:
     chain = torch.tensor([0, 0, 1], dtype=torch.int32, device=device)
     with torch.cuda.device_of(chain):
-        roots = import_module("gpuseg.ops.pointers_kernels").roots(chain, len(chain))
+        roots = import_module("gpuseg.ops.graph.pointers_kernels").roots(chain, len(chain))
     if roots.any():
         raise RuntimeError("a trial kernel gave a wrong result")
 

@@ -13,8 +13,8 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
 from gpuseg.ops.constants import table
-from gpuseg.ops.grid import steps_of
-from gpuseg.ops.sums import add_rows_
+from gpuseg.ops.graph.grid import steps_of
+from gpuseg.ops.reduce.sums import add_rows_
 from gpuseg.regions._maps import Maps, Tables, check_num_regions
 from gpuseg.regions._rows import find_rows
 

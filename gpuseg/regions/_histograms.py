@@ -13,7 +13,7 @@ from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_choice, check_flag, check_integer
 from gpuseg.features import _color, _filters
-from gpuseg.ops.sums import sum_by_group
+from gpuseg.ops.reduce.sums import sum_by_group
 from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows, slots_of
 

@@ -9,7 +9,7 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components
-from gpuseg.ops import keys
+from gpuseg.ops.graph import keys
 
 
 class Parts(NamedTuple):

@@ -15,8 +15,8 @@ from gpuseg._core.shapes import labels_of_labels
 from gpuseg.graph import _min_size
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
-from gpuseg.ops import keys
-from gpuseg.ops.numbering import number_by_first
+from gpuseg.ops.graph import keys
+from gpuseg.ops.reduce.numbering import number_by_first
 from gpuseg.regions._adjacency import Borders, find_borders
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._parts import connected_parts

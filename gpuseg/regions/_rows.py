@@ -14,7 +14,7 @@ from torch import Tensor
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
 from gpuseg.ops.elementary import product
-from gpuseg.ops.slots import count_pixels
+from gpuseg.ops.reduce.pixel_sums import count_pixels
 
 SMALL_LABELS = 4096  # keep their rows even in a map of fewer pixels, such as one resized to a feature grid
 

@@ -11,7 +11,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
-from gpuseg.ops.resize import resize as resize_linearly
+from gpuseg.ops.image.resize import resize as resize_linearly
 from gpuseg.regions._maps import Maps
 from gpuseg.regions._pool import paint_rows, pool_rows
 from gpuseg.regions._resize import resize_by_majority, resize_bytes

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.calls import retrying
 from gpuseg._core.options import current_options, options
-from gpuseg.ops.slots import sum_floats, sum_in_float64
+from gpuseg.ops.reduce.pixel_sums import sum_floats, sum_in_float64
 
 # These lack most of PyTorch's indexing, so their bits are moved under a signed type.
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

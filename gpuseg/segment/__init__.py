@@ -2,13 +2,13 @@
 
 from gpuseg.segment._agglomerative import agglomerative
 from gpuseg.segment._felzenszwalb import felzenszwalb
-from gpuseg.segment._grabcut import grabcut
-from gpuseg.segment._hierarchy import hierarchy
-from gpuseg.segment._mean_shift import mean_shift
-from gpuseg.segment._normalized_cut import normalized_cut
+from gpuseg.segment._grabcut.grabcut import grabcut
+from gpuseg.segment._hierarchy.hierarchy import hierarchy
+from gpuseg.segment._hierarchy.region_tree import Hierarchy, Proposals
+from gpuseg.segment._mean_shift.mean_shift import mean_shift
+from gpuseg.segment._normalized_cut.normalized_cut import normalized_cut
 from gpuseg.segment._pixel_clusters import gaussian_mixture, kmeans
-from gpuseg.segment._region_tree import Hierarchy, Proposals
-from gpuseg.segment._slic import slic
+from gpuseg.segment._slic.slic import slic
 from gpuseg.segment._superpixels import superpixels
 
 __all__ = [

@@ -17,8 +17,8 @@ from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg.graph._keyed import Grid
 from gpuseg.graph._ward import merge_down_to
-from gpuseg.ops import grid
-from gpuseg.ops.numbering import number_by_first
+from gpuseg.ops.graph import grid
+from gpuseg.ops.reduce.numbering import number_by_first
 from gpuseg.segment._appearance import appearance_despite_shading
 
 COMPACTNESS = 4.0

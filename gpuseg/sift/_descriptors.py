@@ -8,8 +8,8 @@ from torch import Tensor
 from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice
-from gpuseg.ops.descriptors import CELLS, DIRECTIONS, SAMPLES_PER_CELL, SIDE, bin_gradients, patch_gradients
-from gpuseg.ops.frames import piece_length
+from gpuseg.ops.sift.addressing import piece_length
+from gpuseg.ops.sift.descriptors import CELLS, DIRECTIONS, SAMPLES_PER_CELL, SIDE, bin_gradients, patch_gradients
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
 from gpuseg.sift._rows import Rows, pack, unpack

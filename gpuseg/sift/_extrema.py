@@ -9,10 +9,10 @@ from torch import Tensor
 from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_number
 from gpuseg.ops.constants import table
-from gpuseg.ops.frames import LEAST_DIFFERENCE
-from gpuseg.ops.masks import positions
-from gpuseg.ops.peaks import CENTRE, fit_peaks, flat_index, is_inside, read_cubes
-from gpuseg.ops.pyramid import mark_extrema
+from gpuseg.ops.image.morphology import positions
+from gpuseg.ops.sift.addressing import LEAST_DIFFERENCE
+from gpuseg.ops.sift.peaks import CENTRE, fit_peaks, flat_index, is_inside, read_cubes
+from gpuseg.ops.sift.pyramid import mark_extrema
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
 from gpuseg.sift._rows import Rows, pack, strongest, unpack, upright_rows

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_flag, check_number, check_positive
-from gpuseg.ops.nearest import pick
+from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._neighbors import two_nearest
 from gpuseg.sift._sets import KeypointSets, Pairs

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.calls import public
-from gpuseg.ops.directions import BINS, direction_histograms
+from gpuseg.ops.sift.orientations import BINS, direction_histograms
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
 from gpuseg.sift._rows import Rows, pack, unpack

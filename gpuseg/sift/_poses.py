@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg.ops.nearest import pick
+from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._match import Matches
 

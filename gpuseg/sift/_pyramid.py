@@ -14,10 +14,10 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg.features._color import gray
-from gpuseg.ops.blur import gaussian_taps
 from gpuseg.ops.elementary import product
-from gpuseg.ops.frames import BORDER, ROUNDING
-from gpuseg.ops.pyramid import blur_level, double
+from gpuseg.ops.image.blur import gaussian_taps
+from gpuseg.ops.sift.addressing import BORDER, ROUNDING
+from gpuseg.ops.sift.pyramid import blur_level, double
 from gpuseg.sift._space import ScaleSpace, flat_parts, flattened
 
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have, in its own pixels

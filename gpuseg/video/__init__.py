@@ -1,8 +1,8 @@
 """Frames in; foreground masks, moving objects and shots out."""
 
-from gpuseg.video._mixture import MixtureBackground
+from gpuseg.video._background.mixture import MixtureBackground
+from gpuseg.video._background.running_average import RunningAverage
 from gpuseg.video._objects import Objects, moving_objects
-from gpuseg.video._running_average import RunningAverage
-from gpuseg.video._shots import ShotDetector, Shots, shots
+from gpuseg.video._shots.shots import ShotDetector, Shots, shots
 
 __all__ = ["MixtureBackground", "Objects", "RunningAverage", "ShotDetector", "Shots", "moving_objects", "shots"]

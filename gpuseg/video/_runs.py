@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.ops import pointers
-from gpuseg.ops.masks import positions
+from gpuseg.ops.graph import pointers
+from gpuseg.ops.image.morphology import positions
 
 
 class Runs(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.parameters import check_integer
 from gpuseg.cluster._dendrogram import Dendrogram
-from gpuseg.ops import pointers
+from gpuseg.ops.graph import pointers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,7 @@ from gpuseg._core.inputs import check_same_device
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.constants import table
-from gpuseg.ops.nearest import pick
+from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._locate import Location
 from gpuseg.sift._match import Matches
 from gpuseg.sift._sets import KeypointSets, Pairs, Sets, is_list

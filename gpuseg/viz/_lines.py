@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.memory import chunk_length
 from gpuseg.ops.constants import table
-from gpuseg.ops.extremes import scatter_max_
+from gpuseg.ops.reduce.extremes import scatter_max_
 
 BYTES_PER_SAMPLE = 128
 

@@ -8,14 +8,15 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.clips import made_up
 from gpuseg import cluster, video
 from gpuseg._core import memory
 from gpuseg._core.batch import Batch
 from gpuseg._core.calls import public, retrying
-from gpuseg.cluster import _codebook
-from gpuseg.video import _clean_up, _shots
+from gpuseg.cluster._kmeans import codebook
+from gpuseg.video._background import clean_up
+from gpuseg.video._shots import shots
 from tests.samples import scenes, seeded
+from tests.support.clips import made_up
 
 CUDA, GIB = torch.device("cuda", 0), 2**30
 LABELS = torch.arange(800).view(8, 10, 10)
@@ -138,8 +139,8 @@ def test_a_background_model_learns_each_frame_once(model, device):
     frames = made_up("shadow", 12, (21, 26))[0].to(device)
     calm, pressed = model(), model()
     expected = calm(frames)
-    with gpuseg.options(chunk_bytes=4 * 21 * 26 * _clean_up.BYTES_PER_PIXEL):
-        with failing_call(_clean_up, "clean_up", 2) as spy:
+    with gpuseg.options(chunk_bytes=4 * 21 * 26 * clean_up.BYTES_PER_PIXEL):
+        with failing_call(clean_up, "clean_up", 2) as spy:
             assert pressed(frames).equal(expected)
         assert spy.call_count == 2 + 6
     torch.testing.assert_close(pressed.state_dict(), calm.state_dict(), rtol=0, atol=0)
@@ -149,7 +150,7 @@ def test_a_shot_detector_counts_each_frame_once(device):
     frames = scenes(4, 3, 20, 28).repeat_interleave(30, 0).to(device)
     calm, pressed = video.ShotDetector(), video.ShotDetector()
     expected = calm(frames)
-    with gpuseg.options(chunk_bytes=60 * 3 * _shots._BYTES_PER_PLANE), failing_call(_shots, "thumbnails", 2) as spy:
+    with gpuseg.options(chunk_bytes=60 * 3 * shots._BYTES_PER_PLANE), failing_call(shots, "thumbnails", 2) as spy:
         assert pressed(frames).tolist() == expected.tolist() == [30, 60, 90]
     assert spy.call_count == 2 + 4
     torch.testing.assert_close(pressed.state_dict(), calm.state_dict(), rtol=0, atol=0)
@@ -160,7 +161,7 @@ def test_a_codebook_learns_each_batch_once(number, device):
     points = torch.randn(2000, 3, generator=seeded(0)).to(device)
     calm, pressed = (cluster.Codebook(5, 3, device=device) for _ in range(2))
     expected = calm.update(points)
-    with failing_call(_codebook, "sum_columns", number) as spy:
+    with failing_call(codebook, "sum_columns", number) as spy:
         assert pressed.update(points).equal(expected)
     assert spy.call_count > 3
     torch.testing.assert_close(pressed.state_dict(), calm.state_dict())

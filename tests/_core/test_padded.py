@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.counters import count
 from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Padded, crop, pad_together
 from gpuseg.cli.methods import METHODS
 from gpuseg.jobs import labelling_function
 from tests.samples import masks, scenes
+from tests.support.counters import count
 
 IMAGES = [(30, 41), (36, 28), (36, 28), (1, 1), (9, 41), (33, 33)], (38, 44)  # sizes, and a canvas with room to spare
 VOLUMES = [(5, 12, 14), (7, 10, 9), (1, 12, 6)], (7, 13, 14)

@@ -4,7 +4,7 @@ import torch
 from gpuseg._core.points import check_points
 from gpuseg._core.precision import matmul
 from gpuseg._core.seeds import choose, uniform_draws
-from gpuseg.ops.sums import sum_by_group
+from gpuseg.ops.reduce.sums import sum_by_group
 from tests.samples import seeded
 
 

@@ -22,12 +22,12 @@ COMMANDS = {  # the arguments, a function that does the work, and the status of 
     "cutout": ("cutout a.png --box 2,2,20,20 -o out.png", "gpuseg.segment.grabcut", 2),
     "foreground": ("foreground frames -o out --no-overlay", "gpuseg.video.MixtureBackground.__call__", 1),
     "shots": ("shots frames", "gpuseg.video.ShotDetector.__call__", 1),
-    "evaluate": ("evaluate a.png frames/0.png", "gpuseg.jobs._evaluation.EvaluateJob.__iter__", 2),
+    "evaluate": ("evaluate a.png frames/0.png", "gpuseg.jobs.evaluate._job.EvaluateJob.__iter__", 2),
 }
 # Leaves the process `room` bytes of address space beyond what its libraries take.
 LIMITED = """
 import contextlib, resource, sys, torch
-import gpuseg.cli, gpuseg.io._images, gpuseg.jobs._evaluation, gpuseg.segment, gpuseg.sift, gpuseg.video
+import gpuseg.cli, gpuseg.io.images.tensors, gpuseg.jobs.evaluate._job, gpuseg.segment, gpuseg.sift, gpuseg.video
 torch.set_num_threads(2)
 with contextlib.suppress(Exception):
     gpuseg.cli.app(["no-such-command"], standalone_mode=False)  # typer loads more as it parses
@@ -86,7 +86,7 @@ def test_a_fault_takes_one_line(monkeypatch, arguments, function, status, fault,
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("Insufficient memory (case 4)")])
 def test_a_decoder_without_memory_does_not_blame_the_file(monkeypatch, error):
-    monkeypatch.setattr("gpuseg.io._decode._raster", raising(error))
+    monkeypatch.setattr("gpuseg.io.images.decode._raster", raising(error))
     assert error_of("match a.png a.png").startswith("error: out of memory")
 
 
@@ -114,7 +114,7 @@ def test_advice_on_pixels_that_are_not_finite():
 
 
 def test_evaluate_names_the_pair_that_had_no_memory(monkeypatch):
-    monkeypatch.setattr("gpuseg.jobs._evaluation.summarize", allocate_too_much)
+    monkeypatch.setattr("gpuseg.jobs.evaluate._job.summarize", allocate_too_much)
     assert error_of("evaluate a.png frames/0.png", 1).endswith("against frames/0.png: out of memory")
 
 

@@ -18,8 +18,9 @@ from typer.testing import CliRunner
 from gpuseg import io, video
 from gpuseg.cli import app
 from gpuseg.cli.foreground import OPTIONS
-from gpuseg.jobs import ForegroundJob, ShotsJob, _foreground_output
-from gpuseg.jobs._foreground import MODELS
+from gpuseg.jobs import ForegroundJob, ShotsJob
+from gpuseg.jobs.video import _foreground_output
+from gpuseg.jobs.video._foreground import MODELS
 from tests.samples import seeded
 from tests.video_files import packets, passing_square, read, scenery, write_video
 
@@ -102,7 +103,7 @@ def test_the_overlay_keeps_times_and_colours_in_a_common_format():
 
 
 def test_the_overlay_goes_on_when_times_go_back_or_leap():
-    from gpuseg.io._video_writer import writing_video
+    from gpuseg.io.video.writer import writing_video
 
     with writing_video(Path("b.mp4"), 47, 63, 1, "") as writer:
         for time in (0.5, 0.6, 0.6, 0.0, 0.3, 86_400, 86_401):

@@ -7,10 +7,10 @@ import torch
 from torch.testing import assert_close
 
 import gpuseg
-from benchmarks.counters import Counter, count
 from gpuseg.cluster import estimate_bandwidth, mean_shift
-from gpuseg.cluster._modes import merge
+from gpuseg.cluster._mean_shift.modes import merge
 from tests.samples import same_partition, scenes, seeded
+from tests.support.counters import Counter, count
 
 
 def blobs(count, dims, seed=0, centers=4, spread=8):

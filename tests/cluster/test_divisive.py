@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.counters import count
-from gpuseg.cluster import _divisive, divisive
-from gpuseg.ops import bisection
+from gpuseg.cluster import divisive
+from gpuseg.cluster._divisive import bisection
+from gpuseg.cluster._divisive import divisive as _divisive
 from tests.samples import same_partition, seeded
+from tests.support.counters import count
 
 
 def normal(*shape, seed=0):

@@ -5,20 +5,21 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.counters import count
 from gpuseg import graph
-from gpuseg.cluster import _contraction, linkage
+from gpuseg.cluster import linkage
+from gpuseg.cluster._linkage import contraction
 from tests.samples import random_graph, seeded
 from tests.sequential_linkage import Definition, edges_of, inlier_outlier, merges_of
+from tests.support.counters import count
 
 SEQUENTIAL = ["single", "complete", "average"]
 METHODS = [*SEQUENTIAL, "pair_average", "centroid", "ward"]
 
 
-@pytest.fixture(params=[0, _contraction.PAIR_ROUNDS], ids=["hubs-at-once", "pairs-first"])
+@pytest.fixture(params=[0, contraction.PAIR_ROUNDS], ids=["hubs-at-once", "pairs-first"])
 def either_schedule(request, monkeypatch):
     """Small graphs are finished before hubs take several followers, unless that starts at once."""
-    monkeypatch.setattr(_contraction, "PAIR_ROUNDS", request.param)
+    monkeypatch.setattr(contraction, "PAIR_ROUNDS", request.param)
 
 
 def sample(seed, tied=False):

@@ -4,12 +4,12 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import gpuseg
-from benchmarks.counters import Counter, count
 from gpuseg.cluster import _frame, assign, kmeans
-from gpuseg.ops.centers import sum_by_product, sum_columns
-from gpuseg.ops.nearest import first_maximum
+from gpuseg.ops.points.centers import sum_by_product, sum_columns
+from gpuseg.ops.points.nearest import first_maximum
 from tests.cluster.blobs import blobs, fcps, nearest_by_brute_force, scattered_among_nan
 from tests.samples import same_partition, seeded
+from tests.support.counters import Counter, count
 
 INITS = pytest.mark.parametrize("init", ["k-means++", "random"])
 METRICS = pytest.mark.parametrize("metric", ["euclidean", "cosine"])

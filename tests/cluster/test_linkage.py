@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.counters import count
-from gpuseg.cluster import _matrix_rounds, linkage
+from gpuseg.cluster import linkage
+from gpuseg.cluster._linkage import matrix_rounds
 from tests.samples import same_partition, seeded
 from tests.sequential_linkage import Definition, edges_of, merges_of
+from tests.support.counters import count
 
 METHODS = ["single", "complete", "average", "centroid", "ward"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -53,7 +54,7 @@ def test_equals_scipy(method, size, features, hierarchy, device):
 
 @every_method
 def test_a_batch_in_small_blocks_with_points_left_out_equals_scipy(method, hierarchy, device, monkeypatch):
-    for entries in (_matrix_rounds.SEARCH_ENTRIES, _matrix_rounds.MERGE_ENTRIES):
+    for entries in (matrix_rounds.SEARCH_ENTRIES, matrix_rounds.MERGE_ENTRIES):
         monkeypatch.setitem(entries, device.type, 1)
     valid = torch.rand(5, 120, generator=seeded(1)) < torch.tensor([1, 0.6, 0.1, 0, 0])[:, None]
     valid[3, 7] = True
@@ -131,8 +132,8 @@ def test_identical_points_take_no_more_rounds_than_random_ones(method, device):
 
 @pytest.mark.parametrize("method", ["average", "centroid"])
 def test_a_round_waits_once(method, device):
-    points, merge = cloud(300, 3).to(device), _matrix_rounds._Clusters.merge
-    with mock.patch.object(_matrix_rounds._Clusters, "merge", autospec=True, side_effect=merge) as rounds:
+    points, merge = cloud(300, 3).to(device), matrix_rounds._Clusters.merge
+    with mock.patch.object(matrix_rounds._Clusters, "merge", autospec=True, side_effect=merge) as rounds:
         waits = count(partial(linkage, points, method), device).waits
     assert rounds.call_count > 15
     assert waits <= rounds.call_count + 15  # the others check the input and put the tree in order

@@ -6,10 +6,10 @@ from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
 import gpuseg
-from benchmarks.counters import Counter, count
 from gpuseg.cluster import gaussian_mixture
 from tests.cluster.blobs import blobs, fcps, scattered_among_nan
 from tests.samples import same_partition, seeded
+from tests.support.counters import Counter, count
 
 KINDS = pytest.mark.parametrize("covariance", ["full", "diag", "spherical"])
 

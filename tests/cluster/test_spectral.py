@@ -3,7 +3,8 @@ import math
 import pytest
 import torch
 
-from gpuseg.cluster import _eigen, spectral
+from gpuseg.cluster import spectral
+from gpuseg.cluster._spectral import eigen
 from tests.cluster.blobs import blobs, fcps, scattered_among_nan
 from tests.samples import same_partition, seeded
 
@@ -50,12 +51,12 @@ def test_the_iterative_solver_converges_and_falls_back_if_not(device, monkeypatc
     laplacian = (torch.eye(400) - ring(400) / 2)[None].to(device)  # crowded eigenvalues, each of them twice
     exact = [1 - math.cos(2 * math.pi * k / 400) for k in (0, 1, 1, 2, 2)]
     degrees = laplacian.new_full((1, 400), 2)
-    values, _, solved = _eigen.block_lanczos(laplacian, _eigen.node_draws(degrees > 0, 13), 5)
+    values, _, solved = eigen.block_lanczos(laplacian, eigen.node_draws(degrees > 0, 13), 5)
     assert solved.all()
     assert values[0, :5].tolist() == pytest.approx(exact, abs=1e-12)
-    monkeypatch.setattr(_eigen, "MAX_RESTARTS", 1)
-    monkeypatch.setattr(_eigen, "DEPTH", 1)
-    assert _eigen.lowest_pairs(laplacian, degrees, 5)[0][0].tolist() == pytest.approx(exact, abs=1e-12)
+    monkeypatch.setattr(eigen, "MAX_RESTARTS", 1)
+    monkeypatch.setattr(eigen, "DEPTH", 1)
+    assert eigen.lowest_pairs(laplacian, degrees, 5)[0][0].tolist() == pytest.approx(exact, abs=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore:Graph is not fully connected")

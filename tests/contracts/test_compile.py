@@ -216,7 +216,7 @@ BAD_CALLS = {
     "choice": lambda: regions.pool(IMAGES, LABELS, "median"),
     "pixels": lambda: segment.slic(IMAGES / 0),
     "channels-last": lambda: segment.slic(IMAGES.movedim(1, -1)),
-    "dtype": lambda: segment.slic(IMAGES.long()),
+    "dtype": lambda: segment.slic(IMAGES.cfloat()),
     "mask": lambda: segment.slic(IMAGES, mask=LABELS),
     "size": lambda: regions.resize(LABELS, (-1, 3)),
     "too-few-rows": lambda: regions.pool(IMAGES, LABELS, num_regions=2),

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.counters import Counter
 from gpuseg import cluster, segment
 from gpuseg._core import memory
 from tests.contracts.test_contracts import CASES, every_case
+from tests.support.counters import Counter
 
 ROOMY = 2**30  # a chunk that holds any case whole
 MPS = torch.device("mps")

@@ -9,13 +9,14 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.counters import kernel_path
 from gpuseg import graph, regions, segment
-from gpuseg.ops import constants, extremes
+from gpuseg.ops import constants
 from gpuseg.ops.elementary import log_factorial
+from gpuseg.ops.reduce import extremes
 from tests.contracts.hazards import RefuseCudaHazards, SwapLoops
 from tests.contracts.test_contracts import every_case
 from tests.samples import scenes, seeded
+from tests.support.counters import kernel_path
 
 SOURCES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in Path(gpuseg.__file__).parent.rglob("*.py")}
 

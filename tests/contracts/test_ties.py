@@ -7,7 +7,7 @@ import torch
 
 import gpuseg
 from gpuseg import cluster, sift
-from gpuseg.ops.copies import first_copies
+from gpuseg.ops.points.duplicates import first_copies
 from tests.contracts.hazards import UnevenProducts
 from tests.contracts.test_contracts import baseline, every_case
 from tests.samples import same_partition, seeded

@@ -5,10 +5,10 @@ import inspect
 import pytest
 import torch
 
-from benchmarks.counters import count
 from gpuseg import features, graph, metrics, regions, segment, sift, video, viz
 from tests.contracts.test_contracts import CASES, baseline
 from tests.samples import label_maps, scenes
+from tests.support.counters import count
 
 
 def takes_range(function):

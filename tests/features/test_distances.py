@@ -3,9 +3,9 @@ import torch
 from torch.testing import assert_close
 
 import gpuseg
-from benchmarks.counters import Counter
 from gpuseg.features import distances
 from tests.samples import seeded
+from tests.support.counters import Counter
 
 every_metric = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.nn.functional import avg_pool2d, grid_sample
 
-from benchmarks.counters import count
 from gpuseg import features, segment
-from gpuseg.ops import warping
+from gpuseg.features._flow import warping
 from tests.samples import masks, scenes, seeded
+from tests.support.counters import count
 
 
 def texture(height, width, seed=0):

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.counters import count
 from gpuseg.features import _ica, ica, pca, standardize
 from tests.samples import seeded
+from tests.support.counters import count
 
 TRANSFORMS = {
     "standardize": standardize,

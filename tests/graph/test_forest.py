@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.sparse import coo_array, csgraph
 
-from benchmarks.counters import Counter
 from gpuseg import graph
 from tests import sequential
 from tests.samples import random_graph, same_partition, seeded
+from tests.support.counters import Counter
 
 NO_EDGES = torch.zeros(2, 0, dtype=torch.int64)
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from benchmarks.counters import Counter
 from gpuseg import graph
 from tests import sequential
 from tests.samples import random_graph, seeded
+from tests.support.counters import Counter
 
 
 def path(*weights):

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.counters import count
-from benchmarks.min_cut import hard_problems, noise, scipy_cut
-from gpuseg.graph import _min_cut, _push_relabel, grid_min_cut
-from gpuseg.graph._min_cut import MAX_LINK, MAX_TERMINAL
+from gpuseg.graph import grid_min_cut
+from gpuseg.graph._min_cut import min_cut, push_relabel
+from gpuseg.graph._min_cut.min_cut import MAX_LINK, MAX_TERMINAL
 from tests.samples import seeded
+from tests.support.counters import count
+from tests.support.cuts import hard_problems, noise, scipy_cut
 
 DIAGONALS = [(0, 1, -1), (0, 1, 1), (1, -1, 0), (1, 0, -1), (1, 0, 1), (1, 1, 0)]
 CORNERS = [(1, -1, -1), (1, -1, 1), (1, 1, -1), (1, 1, 1)]
@@ -18,9 +19,9 @@ DOCUMENTED = {2: [(0, 1), (1, 0), (1, 1), (1, -1)], 3: [(0, 0, 1), (0, 1, 0), (1
 @pytest.fixture(params=["drain_active_nodes_", "drain_all_nodes_"])
 def schedule(request, monkeypatch):
     """Run the CPU's schedule and the GPU's, whatever the device."""
-    chosen = getattr(_push_relabel, request.param)
-    monkeypatch.setattr(_push_relabel, "drain_active_nodes_", chosen)
-    monkeypatch.setattr(_push_relabel, "drain_all_nodes_", chosen)
+    chosen = getattr(push_relabel, request.param)
+    monkeypatch.setattr(push_relabel, "drain_active_nodes_", chosen)
+    monkeypatch.setattr(push_relabel, "drain_all_nodes_", chosen)
 
 
 def random_problem(seed, size, planes, *, terminals, links, batch=2):
@@ -124,7 +125,7 @@ def test_a_batch_takes_few_more_operations_than_one_grid(device, schedule):
 
 
 def test_the_gpu_schedule_seldom_waits(device, monkeypatch):
-    monkeypatch.setattr(_push_relabel, "drain_active_nodes_", _push_relabel.drain_all_nodes_)
+    monkeypatch.setattr(push_relabel, "drain_active_nodes_", push_relabel.drain_all_nodes_)
     counts = count(lambda: cut_on(device, *noise(1, 24)), device)
     assert 0 < counts.waits < counts.launches / 200
 
@@ -166,7 +167,7 @@ def test_links_that_leave_the_grid_are_ignored(junk, device):
 
 def test_a_batch_past_the_pixel_limit_is_cut_in_groups(device, monkeypatch):
     expected = cut_on(device, *noise(5, 9))
-    monkeypatch.setattr(_min_cut, "MAX_PIXELS", 200)
+    monkeypatch.setattr(min_cut, "MAX_PIXELS", 200)
     torch.testing.assert_close(cut_on(device, *noise(5, 9)), expected)
 
 

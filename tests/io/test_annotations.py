@@ -5,8 +5,8 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from benchmarks import data as datasets
 from gpuseg import io
+from tests.support import data as datasets
 
 MAP = np.array([[0, 0, 7], [3, 7, 7]], dtype=np.uint8)
 

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from gpuseg import io
-from gpuseg.io._label_files import as_npz
+from gpuseg.io.results.label_files import as_npz
 
 PIXELS = np.random.default_rng(0).integers(256, size=(37, 51, 3), dtype=np.uint8)
 

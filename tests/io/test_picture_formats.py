@@ -15,7 +15,7 @@ from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
 from gpuseg import io
 from gpuseg.io import _files
-from gpuseg.io._decode import decode
+from gpuseg.io.images.decode import decode
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(64, 96, 3), dtype=np.uint8)
@@ -415,7 +415,7 @@ def test_decoding_loads_no_torch_and_only_the_codecs_it_needs(tmp_path):
         (tmp_path / kind).write_bytes(FILES[kind]())
     script = """
 import sys
-from gpuseg.io._decode import decode
+from gpuseg.io.images.decode import decode
 heavy = {"pi_heif", "PIL._avif", "imagecodecs._avif", "imagecodecs._jpeg2k", "imagecodecs._jpegxl"}
 for name in "jpeg", "png":
     decode(f"{sys.argv[1]}/{name}")

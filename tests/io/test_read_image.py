@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 from gpuseg import io
-from gpuseg.io._images import read_frame
+from gpuseg.io.images.tensors import read_frame
 
 
 def noise(*shape, dtype=np.uint8):

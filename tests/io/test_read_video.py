@@ -18,7 +18,7 @@ from tests.samples import seeded
 from tests.video_files import KINDS, packets, passing_square, read, write_video
 
 av = pytest.importorskip("av")
-pytestmark = pytest.mark.filterwarnings("error::gpuseg.io._video.VideoWarning")
+pytestmark = pytest.mark.filterwarnings("error::gpuseg.io.video.clips.VideoWarning")
 
 FRAMES = passing_square(20, enters=0)[0]
 NOISY = FRAMES // 2 + torch.randint(60, FRAMES.shape, generator=seeded(0), dtype=torch.uint8)

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.io._images import read_frame
+from gpuseg.io.images.tensors import read_frame
 
 pytestmark = pytest.mark.filterwarnings("error")
 

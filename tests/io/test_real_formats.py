@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from gpuseg import io
-from gpuseg.io._images import read_frame
+from gpuseg.io.images.tensors import read_frame
 
 SEVERAL_FRAMES = {"iss634.apng", "iss634.gif", "iss634.webp", "multipage.tiff"}
 

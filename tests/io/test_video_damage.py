@@ -11,7 +11,7 @@ from tests.samples import seeded
 from tests.video_files import KINDS, packets, passing_square, read, scenery, write_video
 
 av = pytest.importorskip("av")
-pytestmark = pytest.mark.filterwarnings("error::gpuseg.io._video.VideoWarning")
+pytestmark = pytest.mark.filterwarnings("error::gpuseg.io.video.clips.VideoWarning")
 
 NOISE = torch.randint(60, (60, 3, 48, 64), generator=seeded(0), dtype=torch.uint8)
 NOISY = passing_square(60, enters=0)[0] // 2 + NOISE

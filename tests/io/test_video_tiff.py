@@ -8,7 +8,7 @@ import tifffile
 from gpuseg import io
 from tests.video_files import read
 
-pytestmark = pytest.mark.filterwarnings("error::gpuseg.io._video.VideoWarning")
+pytestmark = pytest.mark.filterwarnings("error::gpuseg.io.video.clips.VideoWarning")
 
 STACK = np.random.default_rng(0).integers(4096, size=(6, 2, 9, 11), dtype=np.uint16)  # (T, C, H, W)
 GREY = STACK[:, 0]

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from gpuseg import io, segment
-from gpuseg.io._encode import encode_png
-from gpuseg.jobs import RunStopped, SegmentJob, _marks, _sources
+from gpuseg.io.images.encode import encode_png
+from gpuseg.io.results import listing, marks
+from gpuseg.jobs import RunStopped, SegmentJob
 from gpuseg.jobs.segment import _results
 from tests.jobs.folders import (
     ENVIRONMENT,
@@ -43,8 +44,8 @@ def test_a_finished_run_is_neither_decoded_nor_written_again(overwrite, monkeypa
 def test_an_untouched_image_is_not_even_opened(monkeypatch):
     save_many(2)
     run(["in"])
-    monkeypatch.setattr(_marks, "CLOCK_TICK", -1)
-    monkeypatch.setattr(_marks, "hashlib", None)
+    monkeypatch.setattr(marks, "CLOCK_TICK", -1)
+    monkeypatch.setattr(marks, "hashlib", None)
     assert worked_on() == []
 
 
@@ -62,7 +63,7 @@ def test_a_missing_or_cut_result_is_made_and_nothing_else(name, left):
 
 @pytest.mark.parametrize("seconds", [-1000, 0, 1000])
 def test_a_changed_image_of_the_same_size_is_redone_whatever_its_time(seconds, monkeypatch):
-    monkeypatch.setattr(_marks, "CLOCK_TICK", -1)
+    monkeypatch.setattr(marks, "CLOCK_TICK", -1)
     size = len(save("in/a.bmp", (12, 16)))
     save("in/b.bmp")
     run(["in"], overlay=True)
@@ -182,7 +183,7 @@ def test_a_job_stops_if_its_folder_was_taken_before_it_began():
 
 @pytest.mark.parametrize("headers", [0, 2000])
 def test_own_results_are_not_read_however_late_they_are_recognised(headers, monkeypatch):
-    monkeypatch.setattr(_sources, "HEADERS_BEFORE_WORK", headers)
+    monkeypatch.setattr(listing, "HEADERS_BEFORE_WORK", headers)
     save("in/masks/000000.png")
     for name in ("masks/000001.png", "renamed.png"):
         Path("in", name).write_bytes(encode_png(np.zeros((4, 4), np.uint8), "gpuseg foreground"))

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from gpuseg import io, segment
-from gpuseg.jobs import SegmentJob, _marks
+from gpuseg.io.results import marks
+from gpuseg.jobs import SegmentJob
 from tests.jobs.folders import files, job_watched_by, limit_batches, run, save
 
 SAMPLE = Path(__file__).parent / "format_1"
@@ -194,7 +195,7 @@ def test_results_of_unknown_settings_are_refused(record):
 def test_the_stored_sample_of_format_1_opens():
     record = json.loads((SAMPLE / "run.json").read_text())
     assert (record["format_version"], record["method"]) == (1, "felzenszwalb")
-    assert _marks.source_of(SAMPLE / "halves.png.png") == SAMPLE / "../in/halves.png"
+    assert marks.source_of(SAMPLE / "halves.png.png") == SAMPLE / "../in/halves.png"
     assert io.read_labels(SAMPLE / "halves.png.png").tolist() == [[0, 0, -1, 1, 1]] * 4
     assert io.read_image(SAMPLE / "halves.png.overlay.jpg").shape == (3, 4, 5)
     assert io.read_labels(SAMPLE / "volume.tif").tolist() == [[[[0, -1, 70000]], [[1, 2, 3]]]]

@@ -102,7 +102,7 @@ def test_a_triton_that_cannot_be_imported_is_given_up(triton, device, monkeypatc
 
 
 def test_a_wrong_result_fails_the_trial(triton, device, monkeypatch):
-    monkeypatch.setattr("gpuseg.ops.pointers_kernels.roots", lambda parent, depth: parent)
+    monkeypatch.setattr("gpuseg.ops.graph.pointers_kernels.roots", lambda parent, depth: parent)
     assert not backend.uses_kernels(device)
     assert "wrong result" in str(triton.said[0].message)
 

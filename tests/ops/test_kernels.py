@@ -29,7 +29,10 @@ from tests.contracts.harness import RequireDevice, tensors_of
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")  # in idle lanes
 
-TWINS = [import_module(f"gpuseg.ops.{path.stem}") for path in Path(ops.__file__).parent.glob("*_kernels.py")]
+TWINS = [
+    import_module(f"gpuseg.ops.{path.parent.name}.{path.stem}")
+    for path in Path(ops.__file__).parent.glob("*/*_kernels.py")
+]
 WORKLOADS = [
     import_module(f"tests.ops.workloads.{path.stem}") for path in sorted(Path(__file__).parent.glob("workloads/*.py"))
 ]

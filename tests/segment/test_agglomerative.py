@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.counters import count
-from benchmarks.data import photographs
 from gpuseg import cluster, graph
 from gpuseg.segment import agglomerative
 from tests.samples import masks, same_partition, scenes, seeded
+from tests.support.counters import count
+from tests.support.data import photographs
 
 LINKAGES = ["ward", "centroid", "single", "complete", "average", "pair_average"]
 

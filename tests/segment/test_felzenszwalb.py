@@ -2,12 +2,12 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks import data as datasets
-from benchmarks.counters import Counter
 from gpuseg import graph
 from gpuseg.segment import felzenszwalb
 from tests import sequential
 from tests.samples import masks, same_partition, scenes, seeded
+from tests.support import data as datasets
+from tests.support.counters import Counter
 
 
 def in_sequence(image, k, min_size, mask=None, **weighting):

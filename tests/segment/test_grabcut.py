@@ -3,12 +3,12 @@ import itertools
 import pytest
 import torch
 
-from benchmarks import grabcut as benchmark
-from benchmarks.counters import count
 from gpuseg.segment import grabcut
-from gpuseg.segment._grabcut_energy import cheapest_mask, link_offsets
-from gpuseg.segment._grabcut_start import _distances
+from gpuseg.segment._grabcut.energy import cheapest_mask, link_offsets
+from gpuseg.segment._grabcut.start import _distances
 from tests.samples import masks, scenes, seeded
+from tests.support import cutouts
+from tests.support.counters import count
 
 
 def ball(*size, radius, channels=3, center=None):
@@ -229,5 +229,5 @@ def test_geodesic_distances_go_around_a_wall():
 @pytest.mark.slow
 def test_errs_less_than_opencv_on_the_grabcut_data_set(data):
     """OpenCV takes most of a minute on these, so the benchmark runs it, and this holds its error."""
-    errors = [benchmark.error(grabcut(image, boxes=box), truth, box) for image, box, truth, _ in benchmark.examples()]
+    errors = [cutouts.error(grabcut(image, boxes=box), truth, box) for image, box, truth, _ in cutouts.examples()]
     assert sum(errors) / len(errors) < OPENCV_ERROR

@@ -5,13 +5,14 @@ import torch
 from torch.nn.functional import avg_pool2d, interpolate
 
 import gpuseg
-from benchmarks import data
 from gpuseg import metrics, regions
 from gpuseg._core.chunks import Chunk
 from gpuseg.cluster import Dendrogram
-from gpuseg.segment import Hierarchy, _grouping, hierarchy
+from gpuseg.segment import Hierarchy, hierarchy
 from gpuseg.segment._feature_maps import pooled_features
+from gpuseg.segment._hierarchy import grouping
 from tests.samples import masks, same_partition, scenes, seeded
+from tests.support import data
 
 
 def count(labels):
@@ -66,8 +67,8 @@ def test_cost_by_hand():
     """Four bands of equal area, of which the middle two are alike."""
     u, v, area = torch.tensor([0, 1, 2]).int(), torch.tensor([1, 2, 3]).int(), torch.full((4,), 0.25)
     length, descriptions = torch.tensor([1, 8, 1]).double(), torch.tensor([[0.0], [4], [5], [8]])
-    graph = _grouping.Grouping(u, v, length, descriptions, area)
-    merges = _grouping.contract_graph(graph, torch.ones(1, 4, dtype=torch.bool))
+    graph = grouping.Grouping(u, v, length, descriptions, area)
+    merges = grouping.contract_graph(graph, torch.ones(1, 4, dtype=torch.bool))
     expected = [0.5 * 1 * 1 / 2, (1 / 3) ** 0.5 * 3.5 * 3, (3 / 8) ** 0.5 * (17 / 3) * 4]
     assert merges.height.tolist() == pytest.approx(expected)
 
@@ -171,8 +172,8 @@ def specks():
     ids=["flat", "strip", "ramp", "specks"],
 )
 def test_rounds_stay_few(image, monkeypatch):
-    rounds, merge = [], _grouping.Grouping.merge
-    monkeypatch.setattr(_grouping.Grouping, "merge", lambda *arguments: rounds.append(1) or merge(*arguments))
+    rounds, merge = [], grouping.Grouping.merge
+    monkeypatch.setattr(grouping.Grouping, "merge", lambda *arguments: rounds.append(1) or merge(*arguments))
     hierarchy(image)
     assert 0 < len(rounds) <= 60  # of 599 merges
 

@@ -2,14 +2,14 @@ import pytest
 import torch
 from torch.nn.functional import max_pool2d
 
-from benchmarks.counters import Counter, count
 from gpuseg._core.labels import renumber
-from gpuseg.ops import joint_shift
-from gpuseg.ops.joint_cells import Lattice
-from gpuseg.ops.joint_shift import joint_modes
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import mean_shift
+from gpuseg.segment._mean_shift import shift
+from gpuseg.segment._mean_shift.cells import Lattice
+from gpuseg.segment._mean_shift.shift import joint_modes
 from tests.samples import masks, same_partition, scenes, seeded
+from tests.support.counters import Counter, count
 
 
 def shapes(channels, noise):
@@ -185,7 +185,7 @@ def test_steps_between_waits_change_nothing(shape, device, monkeypatch):
     images, mask = scenes(*shape).to(device), masks(shape[0], *shape[2:]).to(device)
     results, waits = [], []
     for steps in (1, 2):
-        monkeypatch.setattr(joint_shift, "steps_per_wait", lambda device, steps=steps: steps)
+        monkeypatch.setattr(shift, "steps_per_wait", lambda device, steps=steps: steps)
         with Counter() as counter:
             results.append(mean_shift(images, color_bandwidth=0.03, min_size=1, mask=mask))
         waits.append(counter.counts.waits)

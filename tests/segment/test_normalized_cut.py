@@ -2,13 +2,13 @@ import pytest
 import torch
 from torch.nn.functional import interpolate, one_hot
 
-from benchmarks import data as datasets
 from gpuseg import metrics
 from gpuseg._core.labels import renumber
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import normalized_cut
-from gpuseg.segment._cut_graphs import Superpixels, _commute_scales
+from gpuseg.segment._normalized_cut.graphs import Superpixels, _commute_scales
 from tests.samples import masks, scenes, seeded
+from tests.support import data as datasets
 
 
 def shapes():

@@ -3,14 +3,14 @@ import math
 import pytest
 import torch
 
-from benchmarks import data
-from benchmarks.counters import count
 from gpuseg import metrics, segment
-from gpuseg.ops.slic import cluster_pixels, largest_feature
+from gpuseg.ops.image.slic import cluster_pixels, largest_feature
 from gpuseg.regions._parts import connected_parts
-from gpuseg.segment._slic_grid import fit_grid, list_cells
-from gpuseg.segment._slic_regions import connect
+from gpuseg.segment._slic.connectivity import connect
+from gpuseg.segment._slic.grid import fit_grid, list_cells
 from tests.samples import masks, scenes, seeded
+from tests.support import data
+from tests.support.counters import count
 
 
 def areas(labels):

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from benchmarks import data as datasets
-from benchmarks.counters import Counter
 from gpuseg import features, metrics, regions, segment
 from gpuseg.segment import superpixels
 from tests.samples import masks, same_partition, scenes, seeded
+from tests.support import data as datasets
+from tests.support.counters import Counter
 
 
 def assert_connected(labels):

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchmarks import data
 from gpuseg import sift
 from tests.keypoint_samples import random_keypoints, stacked
+from tests.support import data
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import torch
 
 import gpuseg
 from gpuseg import sift
-from gpuseg.ops.polar import polar_
+from gpuseg.ops.sift.polar import polar_
 from tests.samples import scenes, seeded
 
 Y, X = torch.meshgrid(torch.arange(65.0) - 32, torch.arange(65.0) - 32, indexing="ij")

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-from benchmarks.sift import on_cpu, opencv, oxford_matches, shares_with_a_twin, twins
 from gpuseg import sift
 from tests.samples import seeded
+from tests.support.opencv_sift import on_cpu, opencv, oxford_matches, shares_with_a_twin, twins
 
 
 def texture(height, width, seed=0):

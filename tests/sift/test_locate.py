@@ -4,11 +4,11 @@ from itertools import permutations
 import pytest
 import torch
 
-from benchmarks import data as datasets
-from benchmarks import matching
-from benchmarks.counters import count
 from gpuseg import sift
 from tests.keypoint_samples import TRANSFORMS, mapped, moved, on, random_keypoints, rows, stacked, with_outliers
+from tests.support import data as datasets
+from tests.support import homographies
+from tests.support.counters import count
 
 every_model = pytest.mark.parametrize("model", TRANSFORMS)
 SHIFT = [[1, 0, 30], [0, 1, -20], [0, 0, 1]]
@@ -166,10 +166,10 @@ def test_errors(options):
 
 @pytest.mark.slow
 def test_oxford(data):
-    scenes = {name: (sift.extract(images), images, truths) for name, (images, truths) in matching.oxford().items()}
+    scenes = {name: (sift.extract(images), images, truths) for name, (images, truths) in homographies.oxford().items()}
     for keypoints, images, truths in scenes.values():
         for location, truth in zip(sift.locate(keypoints[0], keypoints[1:]), truths, strict=True):
-            assert matching.corner_error(location.transform, truth, images[0]) < 3
+            assert homographies.corner_error(location.transform, truth, images[0]) < 3
     for (a, *_), (b, *_) in permutations(scenes.values(), 2):
         assert not any(location.found for location in sift.locate(a[3], b[2:]))
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.counters import Counter
 from gpuseg import sift
 from tests.keypoint_samples import on, random_keypoints, rows, stacked
 from tests.samples import seeded
+from tests.support.counters import Counter
 
 
 def described(values):

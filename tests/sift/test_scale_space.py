@@ -8,8 +8,8 @@ from torch.nn.functional import max_pool3d
 
 import gpuseg
 from gpuseg import sift
-from gpuseg.ops.blur import gaussian_blur, gaussian_taps
-from gpuseg.ops.pyramid import blur_level, double, pool_3x3x3
+from gpuseg.ops.image.blur import gaussian_blur, gaussian_taps
+from gpuseg.ops.sift.pyramid import blur_level, double, pool_3x3x3
 from tests.samples import seeded
 
 

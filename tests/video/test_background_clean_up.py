@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from gpuseg.ops import masks as ops
-from gpuseg.video._clean_up import clean_up, default_radius
+from gpuseg.ops.image import morphology as ops
+from gpuseg.video._background.clean_up import clean_up, default_radius
 from gpuseg.video._runs import parts_with_seeds, without_holes
 from tests.samples import seeded
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from benchmarks import clips
 from gpuseg.video import MixtureBackground, RunningAverage
 from tests.samples import seeded
+from tests.support import clips
 
 SIZE = (60, 80)
 BOX = (..., slice(15, 45), slice(25, 55))

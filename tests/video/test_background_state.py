@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import gpuseg
-from benchmarks.clips import made_up
-from benchmarks.counters import count
-from gpuseg.ops import background
+from gpuseg.ops.video import background
 from gpuseg.video import MixtureBackground, RunningAverage
+from tests.support.clips import made_up
+from tests.support.counters import count
 
 
 @pytest.fixture(params=[RunningAverage, MixtureBackground])

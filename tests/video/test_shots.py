@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from benchmarks.counters import count
-from benchmarks.shots import CLIPS, Studio
 from gpuseg.io import read_video
 from gpuseg.video import ShotDetector, shots
 from tests.samples import seeded
+from tests.support.counters import count
+from tests.support.studio import CLIPS, Studio
 
 A, B, C, D = interpolate(torch.rand(4, 3, 12, 16, generator=seeded(0)), (36, 48), mode="bilinear")
 BLACK, WHITE = torch.zeros_like(A), torch.ones_like(A)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.clips import made_up
-from benchmarks.counters import count
 from gpuseg.video import MixtureBackground, RunningAverage, ShotDetector, shots
 from tests.samples import scenes
+from tests.support.clips import made_up
+from tests.support.counters import count
 
 FRAMES = made_up("shadow", 24, (30, 41))[0]
 FILM = scenes(3, 1, 20, 28).repeat_interleave(12, 0)

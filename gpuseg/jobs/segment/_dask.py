@@ -17,11 +17,11 @@ from pathlib import Path
 
 import torch
 
+from gpuseg.io.results.layout import is_shard
+from gpuseg.io.results.listing import Source, portions
+from gpuseg.io.results.locks import locked
 from gpuseg.jobs._device import choose_device, usable_cores
-from gpuseg.jobs._layout import is_shard
-from gpuseg.jobs._locks import locked
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
-from gpuseg.jobs._sources import Source, portions
 from gpuseg.jobs.segment._pipeline import Pipeline, Work
 
 try:

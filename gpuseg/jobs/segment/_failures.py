@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuseg.io._files import despite_sweeps, writing
-from gpuseg.jobs._layout import FAILURES_NAME, RECORD_NAME, is_shard
-from gpuseg.jobs._locks import locked
+from gpuseg.io.results.layout import FAILURES_NAME, RECORD_NAME, is_shard
+from gpuseg.io.results.locks import locked
 from gpuseg.jobs._outcome import Outcome, RunStopped, stop_if_full
 
 SECONDS_BETWEEN_SAVES = 2

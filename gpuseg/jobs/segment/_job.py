@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg.io._decode import Reading
 from gpuseg.io._files import FilePath
+from gpuseg.io.images.decode import Reading
+from gpuseg.io.results.listing import Listing
+from gpuseg.io.results.record import LENGTHS, digest_of, make_record
 from gpuseg.jobs._device import check_device_name, choose_device, usable_cores
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
-from gpuseg.jobs._record import LENGTHS, digest_of, make_record
-from gpuseg.jobs._sources import Listing
 from gpuseg.jobs.segment._failures import FailureList
 from gpuseg.jobs.segment._output import OutputFolder, working_in
 from gpuseg.jobs.segment._pipeline import Pipeline, Work

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuseg._core.sizes import host_bytes
+from gpuseg.io.results.listing import Source
 from gpuseg.jobs._outcome import Outcome
-from gpuseg.jobs._sources import Source
 from gpuseg.jobs.segment._batch import Batch
 from gpuseg.jobs.segment._buffer import Buffer, SharedBuffer
 from gpuseg.jobs.segment._output import sweep_beside

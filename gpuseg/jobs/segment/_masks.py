@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuseg.io._decode import Decoded, Reading, decode
-from gpuseg.io._label_files import read_label_array
-from gpuseg.io._nifti import on_grid
-from gpuseg.io._places import Georeference, Place
-from gpuseg.jobs._marks import ImageFile
-from gpuseg.jobs._walk import suffix_of
+from gpuseg.io.images.decode import Decoded, Reading, decode
+from gpuseg.io.images.nifti import on_grid
+from gpuseg.io.images.places import Georeference, Place
+from gpuseg.io.results.label_files import read_label_array
+from gpuseg.io.results.marks import ImageFile
+from gpuseg.io.results.walk import suffix_of
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".nii.gz", ".nii", ".npy", ".bmp", ".gif")  # none with lossy pixels
 

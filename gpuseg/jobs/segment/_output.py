@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from gpuseg.jobs import _layout
-from gpuseg.jobs._layout import FAILURES_NAME, OVERLAY, RECORD_NAME
-from gpuseg.jobs._locks import locked
-from gpuseg.jobs._marks import is_result
+from gpuseg.io.results import layout
+from gpuseg.io.results.layout import FAILURES_NAME, OVERLAY, RECORD_NAME
+from gpuseg.io.results.listing import HEADERS_BEFORE_WORK, Listing, Names, Source, looks_like_result
+from gpuseg.io.results.locks import locked
+from gpuseg.io.results.marks import is_result
+from gpuseg.io.results.record import Record, changes, read_record, write_record
+from gpuseg.io.results.walk import walk
 from gpuseg.jobs._outcome import RunStopped
-from gpuseg.jobs._record import Record, changes, read_record, write_record
-from gpuseg.jobs._sources import HEADERS_BEFORE_WORK, Listing, Names, Source, looks_like_result
-from gpuseg.jobs._walk import walk
 from gpuseg.jobs.segment._failures import read_failures
 
 
@@ -52,7 +52,7 @@ class OutputFolder:
         """Delete the files that killed writers left unfinished. A live writer locks its file, or writes it again."""
         out_of_the_walk = (folder for folder in self._subfolders if folder.name[0] == "." or folder.is_symlink())
         for root in (self._path, *out_of_the_walk):
-            for path in _files(root, _layout.is_part_name, lambda folder: not folder.is_symlink()):
+            for path in _files(root, layout.is_part_name, lambda folder: not folder.is_symlink()):
                 _delete_unless_locked(path)
 
     def sources(self) -> Iterator[Source]:
@@ -90,7 +90,7 @@ def working_in(folder: Path, record: Record) -> Iterator[None]:
 def sweep_beside(results: Iterable[Path]) -> None:
     """Delete the unfinished files in the folders of these results."""
     for folder in {result.parent for result in results}:
-        for path in _files(folder, _layout.is_part_name, lambda subfolder: False):
+        for path in _files(folder, layout.is_part_name, lambda subfolder: False):
             _delete_unless_locked(path)
 
 
@@ -120,7 +120,7 @@ def _conflict(folder: Path, record: Record) -> str | None:
         return f"{folder} holds results of other settings ({'; '.join(differences)})" if differences else None
     if os.path.lexists(folder / RECORD_NAME):
         return f"{folder / RECORD_NAME} is damaged, or belongs to another program"
-    for keep in (looks_like_result, _layout.is_result_name):
+    for keep in (looks_like_result, layout.is_result_name):
         for path in filter(is_result, islice(_files(folder, keep, _is_covered), HEADERS_BEFORE_WORK)):
             return f"{folder} holds results of unknown settings, such as {path}"
     return None
@@ -138,7 +138,7 @@ def _check_may_clear(conflict: str, overwrite: bool, alone: bool) -> None:
 
 def _clear(folder: Path) -> int:
     deleted = 0
-    for path in filter(is_result, _files(folder, _layout.is_result_name, _is_covered, strict=True)):
+    for path in filter(is_result, _files(folder, layout.is_result_name, _is_covered, strict=True)):
         path.unlink(missing_ok=True)
         deleted += 1
     if read_failures(folder):
@@ -166,7 +166,7 @@ def _by_kind(images: Names, results: Path) -> dict[tuple[bool, bool], Names]:
     files = list(images)
     missing = set(files)
     with suppress(OSError), os.scandir(results) as entries:
-        missing.difference_update(_layout.image_of(one.name) for one in entries if not one.name.endswith(OVERLAY))
+        missing.difference_update(layout.image_of(one.name) for one in entries if not one.name.endswith(OVERLAY))
     kinds: dict[tuple[bool, bool], list[str]] = {}
     for file in files:
         kinds.setdefault((looks_like_result(file), file not in missing), []).append(file)

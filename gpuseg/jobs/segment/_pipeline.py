@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gpuseg.jobs._layout import is_shard
+from gpuseg.io.results.layout import is_shard
+from gpuseg.io.results.listing import Source, portions
+from gpuseg.io.results.record import Record
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
-from gpuseg.jobs._record import Record
-from gpuseg.jobs._sources import Source, portions
 from gpuseg.jobs.segment._lanes import Driver, Lane, Lanes
 from gpuseg.jobs.segment._output import working_in
 from gpuseg.jobs.segment._plan import Plan

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuseg.io._decode import Reading
+from gpuseg.io.images.decode import Reading
 
 
 class Plan(NamedTuple):

@@ -17,9 +17,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from gpuseg.io.results.listing import Source, portions
 from gpuseg.jobs._device import usable_cores
 from gpuseg.jobs._outcome import Outcome, Report, RunStopped, ShardProgress
-from gpuseg.jobs._sources import Source, portions
 from gpuseg.jobs.segment._pipeline import Pipeline, Work
 
 TASK_IMAGES = 32

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.io._decode import Decoded, decode, sidecar_of
-from gpuseg.io._encode import encode_jpeg, software_of
 from gpuseg.io._files import despite_sweeps, write_file
-from gpuseg.io._label_files import as_png, fits_png, is_whole, read_label_array
-from gpuseg.io._places import Place, encode_tiff
-from gpuseg.jobs._layout import LABEL_ENDINGS, OVERLAY, PNG, TIFF
-from gpuseg.jobs._marks import REVISION, ImageFile, is_own, is_result, read_mark, source_of, way_between
+from gpuseg.io.images.decode import Decoded, decode, sidecar_of
+from gpuseg.io.images.encode import encode_jpeg, software_of
+from gpuseg.io.images.places import Place, encode_tiff
+from gpuseg.io.results.label_files import as_png, fits_png, is_whole, read_label_array
+from gpuseg.io.results.layout import LABEL_ENDINGS, OVERLAY, PNG, TIFF
+from gpuseg.io.results.listing import Listing, Source
+from gpuseg.io.results.marks import REVISION, ImageFile, is_own, is_result, read_mark, source_of, way_between
+from gpuseg.io.results.walk import identity, suffix_of
 from gpuseg.jobs._outcome import Outcome
-from gpuseg.jobs._sources import Listing, Source
-from gpuseg.jobs._walk import identity, suffix_of
 from gpuseg.jobs.segment._batch import Loaded
 from gpuseg.jobs.segment._masks import MaskFile, Masks
 from gpuseg.jobs.segment._plan import Plan

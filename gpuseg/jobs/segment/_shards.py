@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.io._encode import encode_jpeg
 from gpuseg.io._files import SOFTWARE, writing
-from gpuseg.io._label_files import as_npz
-from gpuseg.io._tar import Entry, Splice, encode_comment, encode_member, list_entries, read_entry
-from gpuseg.jobs._layout import OVERLAY, SEGMENTS
-from gpuseg.jobs._locks import locked
-from gpuseg.jobs._marks import REVISION, ImageFile, is_result
+from gpuseg.io.images.encode import encode_jpeg
+from gpuseg.io.results.label_files import as_npz
+from gpuseg.io.results.layout import OVERLAY, SEGMENTS
+from gpuseg.io.results.listing import CALIBRATED_SUFFIXES, SOURCE_SUFFIXES, Source
+from gpuseg.io.results.locks import locked
+from gpuseg.io.results.marks import REVISION, ImageFile, is_result
+from gpuseg.io.results.tar import Entry, Splice, encode_comment, encode_member, list_entries, read_entry
+from gpuseg.io.results.walk import suffix_of
 from gpuseg.jobs._outcome import Outcome
-from gpuseg.jobs._sources import CALIBRATED_SUFFIXES, SOURCE_SUFFIXES, Source
-from gpuseg.jobs._walk import suffix_of
 from gpuseg.jobs.segment._batch import Loaded
 from gpuseg.jobs.segment._plan import Plan
 from gpuseg.jobs.segment._results import Results, Ticket, stored_labels

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuseg.io._tar import Splice, write_splice
+from gpuseg.io.results.listing import Source
+from gpuseg.io.results.tar import Splice, write_splice
 from gpuseg.jobs._outcome import Outcome, stop_if_full
-from gpuseg.jobs._sources import Source
 from gpuseg.jobs.segment._batch import Batch, Limits, Loaded, corner, fill, lay_out, weight
 from gpuseg.jobs.segment._buffer import Buffer
 from gpuseg.jobs.segment._plan import Plan

@@ -1,8 +1,8 @@
 import torch
 
-from benchmarks.clips import made_up
 from gpuseg import video
 from tests.contracts.harness import Case
+from tests.support.clips import made_up
 
 CLIPS = torch.stack([made_up(name, 16, (21, 26))[0] for name in ("shadow", "light switch", "shaking camera")])
 

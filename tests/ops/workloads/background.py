@@ -3,9 +3,9 @@ from unittest import mock
 
 import torch
 
-from benchmarks.clips import made_up
 from gpuseg import video
-from gpuseg.video import _survey
+from gpuseg.video._background import survey
+from tests.support.clips import made_up
 
 
 def masks_and_state(frames, warm_up=0, **options):
@@ -19,7 +19,7 @@ def masks_and_state(frames, warm_up=0, **options):
 
 def in_large_cells(frames, **options):
     """Small frames get cells of 2x2 pixels, the last of them cut short."""
-    with mock.patch.object(_survey, "GRID", 60):
+    with mock.patch.object(survey, "GRID", 60):
         return masks_and_state(frames, **options)
 
 

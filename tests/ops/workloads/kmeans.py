@@ -3,7 +3,7 @@ from functools import partial
 import torch
 
 from gpuseg import cluster
-from gpuseg.ops import centers, nearest
+from gpuseg.ops.points import centers, nearest
 from tests.cluster.blobs import blobs
 from tests.samples import seeded
 

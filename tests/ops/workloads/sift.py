@@ -5,8 +5,8 @@ import torch
 from torch.nn.functional import interpolate
 
 from gpuseg import sift
-from gpuseg.ops import descriptors, directions, peaks, pyramid
-from gpuseg.ops.blur import gaussian_taps
+from gpuseg.ops.image.blur import gaussian_taps
+from gpuseg.ops.sift import descriptors, orientations, peaks, pyramid
 from tests.samples import seeded
 
 
@@ -30,7 +30,7 @@ def same_votes(actual, expected, *_):
 TOLERANCES = {
     pyramid.blur_level: {"rtol": 1e-6, "atol": 0},
     peaks.fit_peaks: {"rtol": 0, "atol": 0, "equal_nan": True},
-    directions.direction_histograms: same_votes,
+    orientations.direction_histograms: same_votes,
     descriptors.patch_gradients: same_vectors,
     descriptors.bin_gradients: same_shares,
 }

@@ -3,7 +3,8 @@ from functools import partial
 import torch
 
 from gpuseg import regions, segment
-from gpuseg.ops import color, slots
+from gpuseg.ops.image import color
+from gpuseg.ops.reduce import pixel_sums
 from tests.samples import masks, scenes, seeded
 
 
@@ -12,10 +13,10 @@ def within_rounding(actual, expected, values, slot, count):
     finite = expected.isfinite()
     assert actual.dtype == expected.dtype
     assert actual.isfinite().equal(finite)
-    assert ((actual - expected).abs() <= 1e-14 * slots.sum_in_float64(values.abs(), slot, count))[finite].all()
+    assert ((actual - expected).abs() <= 1e-14 * pixel_sums.sum_in_float64(values.abs(), slot, count))[finite].all()
 
 
-TOLERANCES = {slots.sum_floats: within_rounding}
+TOLERANCES = {pixel_sums.sum_floats: within_rounding}
 
 
 def wild_sums(device):
@@ -25,7 +26,7 @@ def wild_sums(device):
     values[:, 1] *= torch.rand(2, 701, generator=seeded(1)) ** 30
     values[0, 0, 40], values[1, 4, 700] = torch.nan, torch.inf
     values, slot = values.to(device), slot.to(device)
-    return lambda: slots.sum_floats(values, slot, 9).isfinite()
+    return lambda: pixel_sums.sum_floats(values, slot, 9).isfinite()
 
 
 def pooled_and_painted(values, labels):

@@ -1,0 +1,182 @@
+"""k-means, and the assignment of points to given centres."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.calls import public
+from gpuseg._core.inputs import LARGEST_VALUE, check_same_device, check_tensor
+from gpuseg._core.memory import check_fits
+from gpuseg._core.parameters import check_choice, check_integer, check_number
+from gpuseg._core.points import Points, check_points
+from gpuseg._core.seeds import check_seed
+from gpuseg.cluster._frame import Frame, at_least_one, in_groups, per_item
+from gpuseg.cluster._kmeans.lloyd import lloyd
+from gpuseg.cluster._kmeans.starts import TIED, nth_seed, random_points, spread_points
+from gpuseg.ops.points.nearest import held_scores, nearest, own_distances, pick
+
+Metric = Literal["euclidean", "cosine"]
+STARTS = {"k-means++": spread_points, "random": random_points}
+MAX_CLUSTERS = 2**20
+# A float32 score is off by about 1e-7 of the variance. Clusters tighter than this share of it need float64,
+# as do points so close together that their squares underflow.
+TIGHTEST_IN_FLOAT32 = 1e-4
+SMALLEST_IN_FLOAT32 = 1e-24
+
+
+class KMeans(NamedTuple):
+    """The result of `kmeans`. Without a batch axis in, these have none."""
+
+    labels: Tensor  # (B, N) int64 index of the nearest centre; -1 where not valid
+    centers: Tensor  # (B, K, D); of unit length for cosine
+    inertia: Tensor  # (B,) weighted sum of squared distances, or of 1 - cosine
+    n_iter: Tensor  # (B,) int64
+    converged: Tensor  # (B,) bool; False if max_iter ended the item
+
+
+class Settings(NamedTuple):
+    n_clusters: int
+    n_init: int = 1
+    cosine: bool = False
+    max_iter: int = 100
+    tol: float = 1e-4
+    seed: int = 0
+
+    def bytes_per_point(self, points: Tensor) -> int:
+        return 4 * (held_scores(self.n_clusters, points.device) + points.shape[2] + 1)
+
+
+@public
+def kmeans(
+    points: Tensor,
+    n_clusters: int,
+    *,
+    init: Literal["k-means++", "random"] | Tensor = "k-means++",
+    n_init: int = 1,
+    metric: Metric = "euclidean",
+    max_iter: int = 100,
+    tol: float = 1e-4,
+    seed: int = 0,
+    weights: Tensor | None = None,
+    valid: Tensor | None = None,
+) -> KMeans:
+    """Find centres that make the sum of w |x - nearest centre|² small, by Lloyd's algorithm.
+
+    Args:
+        points: (N, D), or (B, N, D) independent problems.
+        n_clusters: K. Clusters beyond the number of distinct points stay empty.
+        init: greedy "k-means++", "random" points, or (K, D) or (B, K, D) centres.
+        n_init: the number of drawn starts; each item keeps its lowest inertia.
+        metric: "cosine" clusters directions, and minimises the sum of w (1 - cosine).
+        max_iter: the most iterations of one start.
+        tol: an item stops once its centres' squared moves sum to at most `tol` times the mean variance of a feature.
+        seed: decides the draws.
+        weights: (N,) or (B, N); a weight of 2 counts a point twice.
+        valid: (N,) or (B, N) bool. Other points influence nothing and get the label -1.
+
+    >>> fit = kmeans(torch.tensor([[0.0], [2], [10], [12]]), 2, init=torch.tensor([[0.0], [2]]))
+    >>> fit.labels, fit.centers.flatten(), fit.inertia
+    (tensor([0, 0, 1, 1]), tensor([ 1., 11.]), tensor(4.))
+    """
+    given = check_points(points, weights, valid)
+    settings = Settings(
+        check_integer("n_clusters", n_clusters, minimum=1, maximum=MAX_CLUSTERS),
+        check_integer("n_init", n_init, minimum=1),
+        is_cosine(metric),
+        check_integer("max_iter", max_iter, minimum=0),
+        check_number("tol", tol),
+        check_seed(seed),
+    )
+    batch, count, width = given.values.shape
+    needed = 8 * settings.n_clusters * width * (batch + 6)
+    check_fits(f"k-means with {n_clusters:,} centres", needed, given.values.device, "ask for fewer clusters")
+    fit = fit_kmeans(at_least_one(given), check_start(init, STARTS, given, settings.n_clusters), settings)
+    return given.as_given(fit._replace(labels=fit.labels[:, :count]))
+
+
+@public
+def assign(points: Tensor, centers: Tensor, *, metric: Metric = "euclidean", valid: Tensor | None = None) -> Tensor:
+    """Return the int64 index of each point's nearest centre: the first on a tie, and -1 where not `valid`.
+
+    Points are (N, D) or (B, N, D). Centres are (K, D), shared by all items, or (B, K, D).
+
+    >>> assign(torch.tensor([[0.0], [7], [4]]), torch.tensor([[1.0], [8]]))
+    tensor([0, 1, 0])
+    """
+    given = check_points(points, valid=valid)
+    labels = nearest(given.values, check_centers("centers", centers, given), is_cosine(metric))
+    return given.as_given(labels.masked_fill_(~given.valid, -1))
+
+
+def is_cosine(metric: object) -> bool:
+    check_choice("metric", metric, get_args(Metric))
+    return metric == "cosine"
+
+
+def check_centers(name: str, value: object, points: Points, count: int | None = None) -> Tensor:
+    """Return (K, D) or (B, K, D) centres as (B, K, D) float64."""
+    centers = check_tensor(name, value)
+    batch, _, width = points.values.shape
+    leading = [()] if points.single else [(), (batch,)]
+    found = centers.shape[-2] if centers.ndim > 1 else 0
+    if not 0 < found <= MAX_CLUSTERS or centers.shape not in [(*axes, count or found, width) for axes in leading]:
+        shapes = " or ".join(f"({', '.join(map(str, (*axes, count or 'K', width)))})" for axes in leading)
+        limit = "" if count else f" with K from 1 to {MAX_CLUSTERS:,}"
+        raise ValueError(f"{name} must be {shapes}{limit} to suit the points, got {tuple(centers.shape)}")
+    if centers.is_complex():
+        raise TypeError(f"{name} must be real, got {centers.dtype}")
+    check_same_device(name, centers, "points", points.values)
+    centers = centers.detach().double().contiguous()
+    if not (centers.abs() <= LARGEST_VALUE).all():
+        raise ValueError(f"{name} must be finite and within ±{LARGEST_VALUE:g}, got NaN, infinity or a larger value")
+    return centers.expand(batch, -1, -1)
+
+
+def check_start(init: object, names: Collection[str], points: Points, count: int) -> str | Tensor:
+    """Return `init` as one of the names, or as (B, count, D) centres."""
+    if isinstance(init, str):
+        check_choice("init", init, names)
+        return init
+    return check_centers("init", init, points, count)
+
+
+def fit_kmeans(points: Points, init: str | Tensor, settings: Settings) -> KMeans:
+    """Run k-means on checked points, of which there is at least one, valid or not."""
+    _, count, width = points.values.shape
+
+    def solve(items: slice) -> KMeans:
+        group, start = points.take(items), init if isinstance(init, str) else init[items]
+        fit, variance = _best_start(group, start, settings, group.values.dtype)
+        if group.values.dtype == torch.float32:
+            scatter = variance * group.weights.sum(1)
+            tight = (fit.inertia < TIGHTEST_IN_FLOAT32 * scatter) | (variance < SMALLEST_IN_FLOAT32)
+            if (unresolved := tight & (fit.inertia > 0)).any():
+                fit = per_item(unresolved, _best_start(group, start, settings, torch.float64)[0], fit)
+        fit.labels.masked_fill_(~group.valid, -1)
+        return fit._replace(inertia=fit.inertia.to(group.values.dtype))
+
+    return in_groups(solve, points, count * settings.bytes_per_point(points.values) + 8 * settings.n_clusters * width)
+
+
+def _best_start(points: Points, init: str | Tensor, settings: Settings, dtype: torch.dtype) -> tuple[KMeans, Tensor]:
+    """Return each item's best fit, iterating in `dtype`, and its (B,) variance."""
+    frame = Frame(points, dtype, settings.bytes_per_point(points.values), settings.cosine)
+
+    def run(restart: int) -> KMeans:
+        if isinstance(init, str):
+            start = pick(points.values, STARTS[init](frame, settings.n_clusters, nth_seed(settings.seed, restart)))
+        else:
+            start = init
+        centers, n_iter, converged = lloyd(frame, frame.inside(start), settings.max_iter, settings.tol)
+        centers = (centers + frame.origin).to(points.values.dtype)
+        labels = nearest(points.values, centers, settings.cosine)
+        distances = own_distances(points.values, centers, labels, settings.cosine)
+        return KMeans(labels, centers, distances.mul_(points.weights).sum(1), n_iter, converged)
+
+    best = run(0)
+    for restart in range(1, settings.n_init if isinstance(init, str) else 1):
+        fit = run(restart)
+        best = per_item(TIED * fit.inertia < best.inertia, fit, best)
+    return best, frame.variance

@@ -1,0 +1,1 @@
+"""Mean shift on point sets."""

@@ -1,0 +1,111 @@
+"""Mean shift clustering of point sets."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.calls import public
+from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number
+from gpuseg._core.points import Points, check_points
+from gpuseg._core.seeds import check_seed
+from gpuseg.cluster._mean_shift.bandwidth import QUANTILE, SAMPLES, check_bandwidth, estimate, estimate_bandwidth
+from gpuseg.cluster._mean_shift.density import Density
+from gpuseg.cluster._mean_shift.modes import Seeds, binned_seeds, climb, merge, point_seeds, ranking
+from gpuseg.ops.points.nearest import pick
+
+__all__ = ["MeanShift", "estimate_bandwidth", "mean_shift"]
+
+Kernel = Literal["flat", "gaussian"]
+
+
+class MeanShift(NamedTuple):
+    """The result of `mean_shift`. In a batch, K is the largest number of centres that an item has."""
+
+    labels: Tensor  # ([B,] N) int64, the nearest centre; -1 for points that are not valid
+    centers: Tensor  # ([B,] K, D), the densest first; zero in the padding
+    valid: Tensor  # ([B,] K) bool, False in the padding
+    bandwidth: Tensor  # ([B]), as given or as estimated
+
+
+@public
+def mean_shift(
+    points: Tensor,
+    bandwidth: float | Sequence[float] | Tensor | None = None,
+    *,
+    kernel: Kernel = "flat",
+    weights: Tensor | None = None,
+    valid: Tensor | None = None,
+    bin_seeding: bool = True,
+    min_bin_freq: int = 1,
+    cluster_all: bool = True,
+    max_iter: int = 300,
+    tol: float = 1e-3,
+    seed: int = 0,
+) -> MeanShift:
+    """Cluster points around the modes of their density (Comaniciu and Meer, TPAMI 2002), as scikit-learn does.
+
+    A seed s moves to `Σ w K(x - s) x / Σ w K(x - s)` until it settles. Modes within a bandwidth of a denser
+    centre are dropped, and each point takes its nearest centre.
+
+    Args:
+        points: (N, D) or (B, N, D).
+        bandwidth: the radius of the "flat" kernel, or the σ of the "gaussian". A number, or one for each item.
+            None takes `estimate_bandwidth` of each item, with `seed`; over √(D + 2) for the Gaussian,
+            which then has the variance of the flat kernel.
+        weights: (N,) or (B, N), not negative. A point of weight 0 only gets a label.
+        valid: bool, likewise. Other points get -1 and influence nothing.
+        bin_seeding: start from the nodes of a grid that `min_bin_freq` points round to, not from every point.
+        cluster_all: if False, points farther than a bandwidth from every centre get -1.
+        tol: a seed stops after a move of at most `tol` bandwidths, or after `max_iter` further moves.
+
+    >>> result = mean_shift(torch.tensor([[0.0], [1.0], [2.0], [10.0], [11.0]]), bandwidth=3)
+    >>> result.labels.tolist(), result.centers.tolist()
+    ([0, 0, 0, 1, 1], [[1.0], [10.5]])
+    """
+    checked = check_points(points, weights, valid)
+    check_choice("kernel", kernel, get_args(Kernel))
+    check_flag("bin_seeding", bin_seeding)
+    check_flag("cluster_all", cluster_all)
+    min_bin_freq = check_integer("min_bin_freq", min_bin_freq, minimum=1, maximum=2**62)
+    max_iter, tol, seed = check_integer("max_iter", max_iter, minimum=0), check_number("tol", tol), check_seed(seed)
+    chosen = estimate(checked, QUANTILE, SAMPLES, seed) if bandwidth is None else check_bandwidth(bandwidth, checked)
+    values = checked.values
+    if bandwidth is None and kernel == "gaussian":
+        chosen /= math.sqrt(values.shape[2] + 2)
+    if not checked.weights.any():
+        labels = torch.full_like(checked.valid, -1, dtype=torch.int64)
+        return checked.as_given(MeanShift(labels, values[:, :0].clone(), labels[:, :0].bool(), chosen.to(values.dtype)))
+
+    radius = chosen if bandwidth is not None else torch.where(chosen > 0, chosen, _resolution(checked))
+    seeds = binned_seeds(checked, radius, min_bin_freq) if bin_seeding else point_seeds(checked)
+    density = Density(checked, radius, gaussian=kernel == "gaussian")
+    centers, is_center = merge(*_ranked_modes(density, seeds, radius, tol, 1 + max_iter), radius)
+    labels, is_near = density.nearest(centers, is_center)
+    labels.masked_fill_(~(checked.valid & is_center[:, :1] & (is_near | cluster_all)), -1)
+    centers = torch.where(is_center[..., None], centers + density.origin, 0)
+    return checked.as_given(MeanShift(labels, centers.to(values.dtype), is_center, chosen.to(values.dtype)))
+
+
+def _resolution(points: Points) -> Tensor:
+    """Return a (B,) bandwidth that stands in for 0: above float64's rounding, so only equal points share it."""
+    largest = (points.values.abs().amax(2) * (points.weights > 0)).amax(1).double()
+    return torch.where(largest > 0, largest * 2**-44, 1)
+
+
+def _ranked_modes(density: Density, seeds: Seeds, radius: Tensor, tol: float, steps: int) -> tuple[Tensor, Tensor]:
+    """Return (B, S, D) modes in scikit-learn's order, by weight and then coordinates, and which are real."""
+    tolerance = tol * radius
+    modes, masses = climb(density, seeds.position - density.origin, seeds.valid, tolerance, steps)
+    # Above four dimensions a grid node can be out of reach of its own points. Dropping it could lose a whole
+    # cluster, so it starts again from one of them, and yields to the modes that were found without this.
+    is_found = masses > 0
+    if (is_lost := seeds.valid & ~is_found).any():
+        more_modes, more_masses = climb(density, seeds.member - density.origin, is_lost, tolerance, steps)
+        modes, masses = torch.where(is_lost[..., None], more_modes, modes), masses + more_masses
+    levels = (masses.view(torch.int64) + 2**19) >> 20  # to 32 bits, or rounding would order the equally dense
+    places = (modes / (radius * 2**-36).clamp_(min=1e-200)[:, None, None]).round_()  # likewise for mirror images
+    order = ranking(is_found.byte(), levels, *places.unbind(2))
+    return pick(modes, order), seeds.valid.gather(1, order)

@@ -1,0 +1,218 @@
+"""Gaussian mixtures: the fit, and what a fitted mixture says of new points."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.calls import public
+from gpuseg._core.inputs import check_same_device
+from gpuseg._core.memory import check_fits
+from gpuseg._core.parameters import check_choice, check_integer, check_number
+from gpuseg._core.points import Points, check_points
+from gpuseg._core.seeds import check_seed
+from gpuseg.cluster._frame import Frame, at_least_one, in_groups
+from gpuseg.cluster._kmeans.kmeans import MAX_CLUSTERS, STARTS, Settings, check_start, fit_kmeans
+from gpuseg.cluster._mixture import em
+from gpuseg.cluster._mixture.gaussians import VARIANCE_FLOOR, Gaussians, bytes_per_point, choose_form, exponentiate_
+from gpuseg.ops.points.nearest import as_columns, first_maximum, spans
+
+Covariance = Literal["full", "diag", "diagonal", "spherical"]
+
+
+class Mixture(NamedTuple):
+    """The result of `gaussian_mixture`. Without a batch axis in, these have none.
+
+    Its methods take (N, D) or (B, N, D) points. One mixture serves a whole batch; B mixtures need B items.
+    """
+
+    labels: Tensor  # (B, N) int64 most probable component; -1 where not valid
+    weights: Tensor  # (B, K), summing to 1
+    means: Tensor  # (B, K, D)
+    covariances: Tensor  # (B, K, D, D) full, (B, K, D) diagonal or (B, K) spherical
+    log_likelihood: Tensor  # (B,) weighted mean per point
+    bic: Tensor  # (B,) Bayesian information criterion; lower is better
+    n_iter: Tensor  # (B,) int64
+    converged: Tensor  # (B,) bool; False if max_iter ended the item
+    scales: Tensor  # the covariances' lower Cholesky factors or square roots, which float32 holds far more exactly
+
+    @public
+    def log_density(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
+        """Return the (N,) or (B, N) log of the mixture's density at each point, and 0 where not `valid`."""
+        given = check_points(points, valid=valid)
+        result = torch.empty_like(given.weights)
+        lowest = torch.finfo(result.dtype).min
+        for span, joint in _log_joints(given.values, _gaussians_for(given, self)):
+            result[:, span] = exponentiate_(joint)[1][:, 0].clamp_(min=lowest)
+        return given.as_given(result.masked_fill_(~given.valid, 0))
+
+    @public
+    def posteriors(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
+        """Return the (N, K) or (B, N, K) probability of each component given each point, and 0 where not `valid`."""
+        given = check_points(points, valid=valid)
+        gaussians, count = _gaussians_for(given, self), self.weights.shape[-1]
+        needed = given.weights.nbytes * count
+        check_fits("a table of posteriors", needed, given.values.device, "pass fewer points at a time")
+        result = given.values.new_empty(*given.valid.shape, count)
+        for span, joint in _log_joints(given.values, gaussians):
+            totals, _ = exponentiate_(joint)
+            result[:, span] = joint.mul_(given.valid[:, None, span] / totals).mT
+        return given.as_given(result)
+
+    @public
+    def assign(self, points: Tensor, *, valid: Tensor | None = None) -> Tensor:
+        """Return the (N,) or (B, N) most probable component of each point, and -1 where not `valid`."""
+        given = check_points(points, valid=valid)
+        labels = torch.empty_like(given.valid, dtype=torch.int64)
+        gaussians = _gaussians_for(given, self)
+        for span, joint in _log_joints(given.values, gaussians):
+            first_maximum(joint, out=labels[:, span])
+        return given.as_given(_settled(labels, gaussians, given))
+
+
+@public
+def gaussian_mixture(
+    points: Tensor,
+    n_components: int,
+    *,
+    covariance: Covariance = "full",
+    max_iter: int = 100,
+    tol: float = 1e-3,
+    seed: int = 0,
+    init: Literal["k-means", "k-means++", "random"] | Tensor | Mixture = "k-means",
+    weights: Tensor | None = None,
+    valid: Tensor | None = None,
+) -> Mixture:
+    """Fit p(x) = Σ π_k N(x; μ_k, Σ_k) by expectation-maximisation (Dempster, Laird and Rubin, 1977).
+
+    Args:
+        points: (N, D), or (B, N, D) independent problems.
+        n_components: K. Components that get no points have weight 0.
+        covariance: "full", "diag" (or "diagonal") or "spherical". Every variance has 1e-6 added.
+        max_iter: the most iterations.
+        tol: an item stops once its mean log-likelihood changes by less.
+        seed: decides the draws of the start.
+        init: an earlier `Mixture` to go on from, or centres whose nearest points make the first components:
+            those of "k-means", the "k-means++" or "random" draws alone, or (K, D) or (B, K, D) given ones.
+        weights: (N,) or (B, N); a weight of 2 counts a point twice.
+        valid: (N,) or (B, N) bool. Other points influence nothing and get the label -1.
+
+    >>> fit = gaussian_mixture(torch.tensor([[0.0], [2], [20], [24]]), 2, init=torch.tensor([[0.0], [20]]))
+    >>> fit.labels, fit.means.flatten(), fit.covariances.flatten()
+    (tensor([0, 0, 1, 1]), tensor([ 1., 22.]), tensor([1.0000, 4.0000]))
+    >>> fit.posteriors(torch.tensor([[8.0]]))
+    tensor([[0.6667, 0.3333]])
+    """
+    given = check_points(points, weights, valid)
+    count = check_integer("n_components", n_components, minimum=1, maximum=MAX_CLUSTERS)
+    check_choice("covariance", covariance, get_args(Covariance))
+    max_iter, tol, seed = check_integer("max_iter", max_iter, minimum=0), check_number("tol", tol), check_seed(seed)
+    full, spherical = covariance == "full", covariance == "spherical"
+    padded = at_least_one(given)
+    batch, length, width = padded.values.shape
+    model_bytes, point_bytes = 8 * count * width * (width if full else 1), bytes_per_point(count, width, full)
+    remedy = 'use fewer components or features, or covariance="diag"'
+    check_fits(f"a mixture of {count:,} in {width:,} dimensions", model_bytes * (2 * batch + 8), points.device, remedy)
+    start: str | Tensor | Gaussians
+    if isinstance(init, Mixture):
+        start = _check_earlier_fit(init, given, count, covariance)
+    else:
+        start = check_start(init, ("k-means", *STARTS), given, count)
+
+    def solve(items: slice) -> Mixture:
+        group = padded.take(items)
+        if isinstance(start, Gaussians):
+            labels, gaussians = None, Gaussians(*(field[items] for field in start))
+        else:
+            labels, gaussians = _clusters(group, start if isinstance(start, str) else start[items], count, full, seed)
+        frame = Frame(group, torch.float64, point_bytes)
+        gaussians = gaussians._replace(means=frame.inside(gaussians.means))
+        form = choose_form(gaussians, frame.norms * (frame.shares > 0))
+        if labels is not None:
+            gaussians = em.from_labels(frame, form, labels, gaussians, spherical)
+        first = gaussians.first_copies() if labels is None else None  # clusters have no point in common
+        gaussians, n_iter, converged = em.improve(frame, form, gaussians, spherical, max_iter, tol, first)
+        return _record(group, gaussians._replace(means=gaussians.means + frame.origin), spherical, n_iter, converged)
+
+    fit = in_groups(solve, padded, length * point_bytes + 8 * model_bytes)
+    return given.as_given(fit._replace(labels=fit.labels[:, : given.valid.shape[1]]))
+
+
+def _clusters(points: Points, init: str | Tensor, count: int, full: bool, seed: int) -> tuple[Tensor, Gaussians]:
+    """Return the labels of the first components, and Gaussians of the least variance at their centres."""
+    if isinstance(init, str) and init == "k-means":
+        fit = fit_kmeans(points, "k-means++", Settings(count, seed=seed))
+    else:
+        fit = fit_kmeans(points, init, Settings(count, seed=seed, max_iter=0))
+    means = fit.centers.double()
+    scales = torch.full_like(means, VARIANCE_FLOOR**0.5)
+    weights = means.new_full(means.shape[:2], 1 / count)
+    return fit.labels, Gaussians(weights, means, scales.diag_embed() if full else scales)
+
+
+def _record(points: Points, gaussians: Gaussians, spherical: bool, n_iter: Tensor, converged: Tensor) -> Mixture:
+    """Round the Gaussians to the points' dtype, and label and score the points by what is returned."""
+    dtype, (_, count, width) = points.values.dtype, gaussians.means.shape
+    weights, means, scales = (field.to(dtype) for field in gaussians)
+    labels = torch.empty_like(points.valid, dtype=torch.int64)
+    total = torch.zeros_like(n_iter, dtype=torch.float64)
+    rounded = Gaussians(weights.double(), means.double(), scales.double())
+    for span, joint in _log_joints(points.values, rounded):
+        first_maximum(joint, out=labels[:, span])
+        total += exponentiate_(joint)[1][:, 0].mul_(points.weights[:, span]).sum(1)
+    labels = _settled(labels, rounded, points)
+
+    if gaussians.full:
+        covariances, free = gaussians.scales @ gaussians.scales.mT, width * (width + 1) // 2
+        covariances = (covariances + covariances.mT) / 2
+        covariances.diagonal(0, 2, 3).mul_(1 + (width + 2) * torch.finfo(dtype).eps)  # still definite once rounded
+    elif spherical:
+        covariances, scales, free = gaussians.scales[..., 0].square(), scales[..., 0].contiguous(), 1
+    else:
+        covariances, free = gaussians.scales.square(), width
+    size = points.weights.sum(1, dtype=torch.float64)
+    size = torch.where(size > 0, size, 1)
+    bic = (count * (1 + width + free) - 1) * size.log() - 2 * total
+    likelihood = (total / size).to(dtype)
+    return Mixture(labels, weights, means, covariances.to(dtype), likelihood, bic.to(dtype), n_iter, converged, scales)
+
+
+def _settled(labels: Tensor, gaussians: Gaussians, points: Points) -> Tensor:
+    """Return (B, N) labels that name the first of equal components, and are -1 where points are not valid."""
+    return gaussians.first_copies().gather(1, labels).masked_fill_(~points.valid, -1)
+
+
+def _log_joints(points: Tensor, gaussians: Gaussians) -> Iterator[tuple[slice, Tensor]]:
+    """Yield the span of each block of (B, N, D) points, and its (B, K, n) logs of weight times density."""
+    _, count, width = gaussians.means.shape
+    origin = gaussians.weights[:, None] @ gaussians.means
+    gaussians = gaussians._replace(means=gaussians.means - origin)
+    model = choose_form(gaussians)(gaussians)
+    for span in spans(points, bytes_per_point(count, width, gaussians.full)):
+        yield span, model.log_joint(model.features(as_columns(points[:, span], origin, torch.float64)))
+
+
+def _gaussians_for(points: Points, mixture: Mixture, name: str = "the mixture") -> Gaussians:
+    """Return a mixture as float64 Gaussians, one set for each item of the points."""
+    batch, _, width = points.values.shape
+    weights, means, scales = mixture.weights, mixture.means, mixture.scales
+    check_same_device(name, means, "points", points.values)
+    if means.shape[-1] != width or (means.ndim == 3 and (points.single or len(means) != batch)):
+        suits = f"({len(means)}, N, {means.shape[-1]})" if means.ndim == 3 else f"(..., N, {means.shape[-1]})"
+        shape = tuple(points.values.shape[points.single :])
+        raise ValueError(f"points must be {suits} to suit {name}, whose means are {tuple(means.shape)}; got {shape}")
+    if scales.ndim < means.ndim:
+        scales = scales[..., None].expand_as(means)
+    fields = (field.detach().double() for field in (weights, means, scales))
+    return Gaussians(*(field if means.ndim == 3 else field.expand(batch, *field.shape) for field in fields))
+
+
+def _check_earlier_fit(init: Mixture, points: Points, count: int, covariance: str) -> Gaussians:
+    kind = ("spherical", "diag", "full")[init.scales.ndim - init.weights.ndim]
+    if init.weights.shape[-1] != count or not covariance.startswith(kind):
+        raise ValueError(
+            f"init has {init.weights.shape[-1]} components with covariance {kind!r}, "
+            f"and {count} with {covariance!r} were asked for; pass the same, or start from init.means"
+        )
+    return _gaussians_for(points, init, "init")

@@ -1,0 +1,1 @@
+"""Felzenszwalb-Huttenlocher merging in Borůvka rounds."""

@@ -1,0 +1,1 @@
+"""Minimum cuts of pixel grids, by push-relabel."""

@@ -1,0 +1,1 @@
+"""Pictures and volumes, with a module for each format. Only `tensors` needs torch."""

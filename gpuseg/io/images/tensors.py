@@ -1,0 +1,146 @@
+"""Image files to tensors, and pictures back to files."""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuseg._core.inputs import check_tensor
+from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
+from gpuseg.io.images.decode import Reading, decode
+from gpuseg.io.images.dicom import SUFFIXES, find_series, has_dicom_header
+from gpuseg.io.images.encode import encode_jpeg, encode_png
+
+
+class Frame(NamedTuple):
+    """The first picture of a file, or its volume."""
+
+    image: Tensor  # (C, H, W), or (1, C, D, H, W)
+    mask: Tensor | None  # (H, W) or (1, D, H, W), False where transparent or without data; None when no pixel is
+    notes: tuple[str, ...]  # what the file holds that was left out
+
+
+def read_image(path: FilePath, *, orient: bool = True) -> Tensor:
+    """Read a file's first picture as (C, H, W): upright, at its own bit depth, and without alpha.
+
+    Palettes and CMYK become RGB. `orient=False` ignores the EXIF orientation, for datasets that were annotated
+    without it. A damaged file, or one of more than 2**28 pixels, raises a ValueError that names it. A file with
+    further frames or pages gives a warning.
+
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("RGBA", (3, 2)).save(f"{folder}/clear.png")
+    ...     read_image(f"{folder}/clear.png").shape
+    torch.Size([3, 2, 3])
+    """
+    return warn_of_notes(path, read_frame(path, orient=orient)).image
+
+
+def decode_image(data: bytes, *, orient: bool = True) -> Tensor:
+    """Decode the bytes of an image file as (C, H, W), exactly as `read_image` reads that file.
+
+    >>> decode_image(b"P5 2 1 255 \\x00\\x09").tolist()
+    [[[0, 9]]]
+    """
+    return warn_of_notes("the image", read_frame("the image", check_bytes("data", data), orient=orient)).image
+
+
+def read_volume(path: FilePath, *, orient: bool = True) -> Tensor:
+    """Read a TIFF, .npy, NIfTI or DICOM file, or a folder with one DICOM series, as one volume (1, C, D, H, W).
+
+    Values are those of `read_image`. An ImageJ or OME file with depth and time gives its first volume, with a warning.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/scan.npy", np.zeros((5, 6, 7), np.uint16))
+    ...     read_volume(f"{folder}/scan.npy").shape
+    torch.Size([1, 1, 5, 6, 7])
+    """
+    return warn_of_notes(path, read_frame(path, orient=orient, volume=True)).image
+
+
+def warn_of_notes(path: FilePath, frame: Frame) -> Frame:
+    for note in frame.notes:
+        warnings.warn(f"{path} {note}", stacklevel=3)
+    return frame
+
+
+def read_frame(path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False) -> Frame:
+    """Read what `read_image` or `read_volume` does, and what it leaves out."""
+    path, slices = _series_in(Path(path)) if volume and Path(path).is_dir() else (path, [])
+    decoded = decode(path, content, Reading(orient, volume), slices)
+    batch, mask = (None,) * volume, decoded.mask
+    return Frame(as_tensor(decoded.pixels[batch]), None if mask is None else as_tensor(mask[batch]), decoded.notes)
+
+
+def _series_in(folder: Path) -> tuple[Path, list[str]]:
+    names = [path.name for path in folder.iterdir() if path.suffix.lower() in SUFFIXES or has_dicom_header(path)]
+    series = find_series(folder, [name for name in names if not name.startswith(".")])
+    if len(series := [one for one in series if len(one) > 1] or series) != 1:
+        raise ValueError(f"cannot read {folder}: it holds {len(series)} DICOM series, and a volume is one")
+    return folder / series[0][0], series[0]
+
+
+def read_valid(path: FilePath, *, orient: bool = True, volume: bool = False) -> Tensor:
+    """Return the `mask` that goes with `read_image`, or with `read_volume` if `volume`: False where a pixel is
+    transparent, NaN, the file's no-data value or outside its mask band.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/gap.npy", np.array([[1, np.nan]]))
+    ...     read_valid(f"{folder}/gap.npy").tolist()
+    [[True, False]]
+    """
+    image, mask, _ = read_frame(path, orient=orient, volume=volume)
+    return torch.ones_like(image.select(int(volume), 0), dtype=torch.bool) if mask is None else mask
+
+
+def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:
+    """Write a (3, H, W) uint8 picture, such as those of `viz`, to a .png or .jpg file, atomically.
+
+    The header names `software` as the file's maker.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_picture(f"{folder}/grey.png", torch.full((3, 1, 2), 9, dtype=torch.uint8))
+    ...     read_image(f"{folder}/grey.png")[0].tolist()
+    [[9, 9]]
+    """
+    path, picture = Path(path), check_tensor("picture", picture)
+    if picture.dtype != torch.uint8:
+        raise TypeError(f"picture must be uint8, got {picture.dtype}; scale it to 0-255 and call .byte()")
+    if picture.ndim != 3 or len(picture) != 3 or not picture.numel():
+        raise ValueError(f"picture must be (3, H, W), got {tuple(picture.shape)}")
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise ValueError(f"path must end in .png, .jpg or .jpeg, got {path}")
+    planes = picture.cpu().numpy()
+    if path.suffix.lower() == ".png":
+        write_file(path, encode_png(np.moveaxis(planes, 0, -1), software))
+        return
+    try:
+        write_file(path, encode_jpeg(planes, software))
+    except ValueError as error:
+        raise ValueError(f"cannot write {path}: {error}") from None
+
+
+def write_transparent(path: Path, picture: Tensor, software: str, profile: bytes | None = None) -> None:
+    """Write (2 or 4, H, W) uint8 or uint16 colours and alpha as a PNG, with an ICC `profile`, atomically."""
+    write_file(path, encode_png(picture.permute(1, 2, 0).cpu().numpy(), software, profile=profile))
+
+
+def color_profile(path: FilePath, channels: int) -> bytes | None:
+    """Return a file's ICC profile, if it has one for pictures of that many channels."""
+    try:
+        with reading(path) as file:
+            profile = open_header(file).info.get("icc_profile")
+    except ValueError:  # a TIFF of a kind that Pillow does not know
+        return None
+    return profile if profile and profile[16:20] == (b"GRAY" if channels == 1 else b"RGB ") else None
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))

@@ -1,0 +1,1 @@
+"""Video files, TIFF stacks and folders of frames."""

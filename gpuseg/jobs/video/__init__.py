@@ -1,0 +1,1 @@
+"""`gpuseg foreground` and `gpuseg shots`."""

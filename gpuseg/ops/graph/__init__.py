@@ -1,0 +1,1 @@
+"""Operations on edge lists, pixel grids and forests."""

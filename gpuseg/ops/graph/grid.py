@@ -1,0 +1,125 @@
+"""Edges of a pixel grid, held as one key for each direction and pixel, with no list of their ends.
+
+Pixels are numbered in raster order through the whole batch, so a direction is a fixed step in that number.
+The edge from pixel p in direction d has position `d << PIXEL_BITS | p`.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.neighbours import Offsets, clear_off_grid_
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import table
+from gpuseg.ops.graph.edges import forest_of_picks, select
+from gpuseg.ops.graph.keys import LIGHTEST, NO_EDGE, POSITION, position_of, repositioned
+from gpuseg.ops.reduce.extremes import scatter_min_
+
+PIXEL_BITS = 28
+LANES = 16  # channel c is summed into lane c % LANES, then the lanes in order: few operations, fixed rounding
+
+
+def steps_of(offsets: Offsets, size: tuple[int, ...]) -> tuple[int, ...]:
+    """Return each offset as a difference of pixel numbers; 0 for one that no pixel can take."""
+    strides = [math.prod(size[axis + 1 :]) for axis in range(len(size))]
+    return tuple(
+        sum(move * stride for move, stride in zip(offset, strides, strict=True))
+        if all(abs(move) < length for move, length in zip(offset, size, strict=True))
+        else 0
+        for offset in offsets
+    )
+
+
+def squared_norm_(vectors: Tensor) -> Tensor:
+    """Sum the squares of (C, N) vectors over C, in place and in the order that `LANES` states."""
+    lanes, *others = vectors.mul_(vectors).split(LANES)
+    for other in others:
+        lanes[: len(other)].add_(other)
+    total, *rest = lanes.unbind()
+    for lane in rest:
+        total += lane
+    return total
+
+
+def _rounded_sqrt(values: Tensor) -> Tensor:
+    """Take float32 roots in place. The CPU's float32 `sqrt` can be an ulp off; through float64 it is not."""
+    return values.copy_(values.double().sqrt_())
+
+
+def unit_vectors(pixels: Tensor) -> Tensor:
+    """Scale (B, C, *size) pixels to length 1, in C + 1 channels: zero vectors point along the last."""
+    vectors = pixels.movedim(1, 0)
+    largest = vectors.abs().amax(0)
+    is_zero = largest == 0
+    scaled = torch.cat([vectors / largest.masked_fill_(is_zero, 1), is_zero[None].float()])  # no underflow
+    return (scaled / _rounded_sqrt(squared_norm_(scaled.clone()))).movedim(0, 1).contiguous()
+
+
+@has_kernel
+def edge_keys(pixels: Tensor, mask: Tensor | None, offsets: Offsets, cosine: bool) -> Tensor:
+    """Return the (len(offsets), N) keys of contiguous (B, C, *size) pixels; NO_EDGE off the grid or the mask.
+
+    An edge weighs |a - b|, or with `cosine`, for unit vectors, 127.5 |a - b|², which is 255 (1 - a·b).
+    """
+    batch, channels, *size = pixels.shape
+    vectors = pixels.movedim(1, 0).reshape(channels, -1)  # (C, N)
+    count = vectors.shape[1]
+    inside = None if mask is None else mask.reshape(-1)
+    keys = torch.empty(len(offsets), count, dtype=torch.int64, device=pixels.device)
+    position = torch.arange(count, device=pixels.device).add_(LIGHTEST)
+    differences = torch.zeros_like(vectors)  # the last `step` pixels have no edge, so their values do not matter
+    for key, offset, step in zip(keys, offsets, steps_of(offsets, tuple(size)), strict=True):
+        if step == 0:
+            key.fill_(NO_EDGE)
+        else:
+            torch.sub(vectors[:, :-step], vectors[:, step:], out=differences[:, :-step])
+            square = squared_norm_(differences)
+            key.copy_((square.mul_(127.5) if cosine else _rounded_sqrt(square)).view(torch.int32))
+            torch.add(position, key, alpha=2**32, out=key)
+            if inside is not None:
+                key *= inside & inside.roll(-step)
+            clear_off_grid_(key.view(batch, *size), offset)  # a step from the border would wrap around
+        position += 1 << PIXEL_BITS
+    return keys
+
+
+@has_kernel
+def lightest(keys: Tensor, steps: tuple[int, ...], label: Tensor | None, count: int) -> Tensor:
+    """Return the (count,) key of the lightest edge that leaves each node.
+
+    `label` (N,) int32 gives each pixel's node; with None, each pixel is one.
+    """
+    pixels, reach = keys.shape[1], max(steps)
+    padded_best = keys.new_zeros(pixels + reach)  # edges that would end in the padding are NO_EDGE
+    best = padded_best[:pixels]
+    if label is not None:
+        padded_label, scratch = torch.zeros_like(padded_best), torch.empty_like(best)
+        label = padded_label[:pixels].copy_(label)  # in int64: comparisons are vectorised within one dtype
+    for key, step in zip(keys, steps, strict=True):
+        if label is not None:
+            key = torch.ne(label, padded_label[step : step + pixels], out=scratch).mul_(key)
+        best.clamp_max_(key)
+        padded_best[step : step + pixels].clamp_max_(key)
+    return best if label is None else scatter_min_(best.new_zeros(count), label, best)
+
+
+@has_kernel
+def picks(best: Tensor, steps: tuple[int, ...], label: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the forest of the nodes' `best` edges, as `edges.picks` does."""
+    position = position_of(best)
+    u = position & (2**PIXEL_BITS - 1)
+    direction = position.bitwise_right_shift_(PIXEL_BITS).bitwise_and_(POSITION >> PIXEL_BITS)
+    return forest_of_picks(best, u, table(steps, torch.int32, best.device).index_select(0, direction).add_(u), label)
+
+
+@has_kernel
+def contract(keys: Tensor, steps: tuple[int, ...], label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """List the edges between different labels, in order of position, as `edges.py` holds them."""
+    padded_label = torch.nn.functional.pad(label, (0, max(steps)))
+    pieces = []
+    for key, exists, step in zip(keys, keys.bool(), steps, strict=True):
+        far = padded_label[step : step + len(label)]
+        pieces.append(select((label ^ far).bool().logical_and_(exists), label, far, key))
+    u, v, key = map(torch.cat, zip(*pieces, strict=True))
+    return u, v, repositioned(key)

@@ -1,0 +1,207 @@
+"""Each point's nearest centre.
+
+Points are columns here, (B, D, n), so that a minimum over the centres runs along whole rows at a time.
+Results of blocks go into tensors made beforehand: small ones kept between large freed ones fragment the CPU's heap.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d_with_indices
+
+from gpuseg._core.memory import chunk_length
+from gpuseg._core.options import current_options
+from gpuseg._core.precision import matmul
+from gpuseg.ops.backend import has_kernel, uses_kernels
+from gpuseg.ops.points.duplicates import are_repeats, first_copies
+
+CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
+CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
+SHORTEST_BLOCK = 256  # points; below this a matrix product idles
+STRIPS = 32  # into which the CPU cuts a block of scores, for its threads and its fastest cache
+WIDE = 16  # features from which a point is best kept as one row in memory
+
+
+def block_length(device: torch.device, bytes_each: int, count: int, least: int = 1) -> int:
+    """Return how many of `count` points to score in one block."""
+    if current_options().chunk_bytes is not None:
+        return chunk_length(device, bytes_each, count, least=least)
+    block = CUDA_BLOCK_BYTES if device.type == "cuda" else CPU_BLOCK_BYTES * torch.get_num_threads()
+    return chunk_length(device, bytes_each, count, least=least, most=block // bytes_each)
+
+
+def spans(points: Tensor, bytes_per_point: int) -> list[slice]:
+    """Cut the N of (B, N, D) points into blocks of about equal length."""
+    batch, count, _ = points.shape
+    longest = block_length(points.device, max(batch, 1) * bytes_per_point, count, SHORTEST_BLOCK)
+    blocks = max(1, -(-count // longest))
+    length = STRIPS * max(1, -(-count // (blocks * STRIPS)))
+    return [slice(start, start + length) for start in range(0, count, length)]
+
+
+def held_scores(count: int, device: torch.device) -> int:
+    """Return how many of a point's `count` scores are ever in memory: none where kernels keep them in registers."""
+    return 0 if uses_kernels(device) else count
+
+
+def is_cache_bound(device: torch.device) -> bool:
+    """Whether blocks are sized for a CPU's cache, where a look at a result costs nothing and can save work."""
+    return device.type == "cpu" and current_options().chunk_bytes is None and not uses_kernels(device)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Scale (..., D) vectors to length 1, in float64. Zero stays zero."""
+    vectors = vectors.double()
+    return vectors / torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_(min=1e-300)
+
+
+def as_columns(points: Tensor, origin: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return (B, n, D) points less a (B, 1, D) origin as (B, D + 1, n) columns that end in 1."""
+    batch, count, width = points.shape
+    if width < WIDE:
+        columns = points.new_empty(batch, width + 1, count, dtype=dtype)
+    else:
+        columns = points.new_empty(batch, count, width + 1, dtype=dtype).mT
+    columns[:, -1].fill_(1)
+    if points.dtype.itemsize > dtype.itemsize:  # subtract before rounding
+        columns[:, :-1].copy_((points - origin).mT)
+    elif points.dtype == dtype and width >= WIDE:
+        torch.sub(points, origin.to(dtype), out=columns[:, :-1].mT)
+    else:
+        columns[:, :-1].copy_(points.mT).sub_(origin.mT.to(dtype))
+    return columns
+
+
+def score_rows(centers: Tensor) -> Tensor:
+    """Return the (B, K, D + 1) rows whose product with a column x is |x - c|² - |x|²."""
+    return torch.cat([-2 * centers, centers.square().sum(2, keepdim=True)], 2)
+
+
+def withdraw_(rows: Tensor, withdrawn: Tensor) -> Tensor:
+    """Make the (B, K) withdrawn of `score_rows` lose to all others."""
+    rows[..., -1].masked_fill_(withdrawn, torch.inf)
+    return rows
+
+
+def first_maximum(scores: Tensor, out: Tensor) -> Tensor:
+    """Write to `out` the (B, n) index of the first greatest of (B, K, n) scores."""
+    batch, count, length = scores.shape
+    if scores.is_cuda or not scores.numel():
+        return out.copy_(scores.argmax(1))
+    # On the CPU argmax is scalar code, while pooling is vectorised over channels: so points stand in for those.
+    strips = 1 if length % STRIPS or length < 16 * STRIPS else STRIPS  # a strip should fill a vector register
+    picture = scores.reshape(batch, count, strips, length // strips).permute(0, 3, 1, 2)
+    places = max_pool2d_with_indices(picture, (count, 1))[1].permute(0, 2, 3, 1).reshape(batch, length)
+    return torch.bitwise_right_shift(places, strips.bit_length() - 1, out=out)
+
+
+@has_kernel
+def nearest_columns(rows: Tensor, columns: Tensor, out: Tensor) -> Tensor:
+    """Write to `out` the (B, n) nearest of the centres behind `score_rows` to each of `as_columns`."""
+    negated, length = -rows, columns.shape[2]
+    odd = length % STRIPS if length > STRIPS * SHORTEST_BLOCK and not columns.is_cuda else 0
+    if odd:  # these go apart, so that the rest make whole strips
+        first_maximum(matmul(negated, columns[..., -odd:]), out[:, -odd:])
+    first_maximum(matmul(negated, columns[..., : length - odd]), out[:, : length - odd])
+    return out
+
+
+@has_kernel
+def nearest_and_lead(rows: Tensor, columns: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Do as `nearest_columns` does in float32, and return also the (B, n) scores by which the next centres lost."""
+    scores = matmul(-rows, columns)
+    winners = first_maximum(scores, out)[:, None]
+    return out, scores.gather(1, winners)[:, 0] - scores.scatter_(1, winners, -torch.inf).amax(1)
+
+
+@has_kernel
+def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, weights: Tensor) -> Tensor:
+    """Return the (B, T) float64 weighted sums of the squared distances left if each of T rows became a centre.
+
+    `norms` are the columns' (B, n) squared lengths, and `closest` their squared distances from the centres so far.
+    """
+    distances = matmul(rows, columns).add_(norms[:, None]).clamp_(max=closest[:, None])
+    return distances.mul_(weights[:, None]).sum(2).double()
+
+
+def pick(rows: Tensor, index: Tensor) -> Tensor:
+    """Return the (B, M, D) rows of (B, N, D) at a (B, M) index."""
+    if len(rows) == 1 and not rows.is_cuda:  # copies whole rows, where a gather takes each value in turn
+        return rows[0].index_select(0, index[0])[None]
+    return rows.gather(1, index[..., None].expand(-1, -1, rows.shape[2]))
+
+
+def centers_of(centers: Tensor, labels: Tensor) -> Tensor:
+    """Return the (B, D, n) centre of each of (B, n) labels, laid out as `as_columns` is."""
+    if centers.shape[2] >= WIDE:
+        return pick(centers, labels).mT
+    return centers.mT.gather(2, labels[:, None].expand(-1, centers.shape[2], -1))
+
+
+def amid(centers: Tensor) -> Tensor:
+    """Return a (B, 1, D) median of some of (B, K, D) centres: no stray one moves it, and it subtracts exactly."""
+    ordered = centers[:, :: 1 + centers.shape[1] // 32].sort(1).values
+    return ordered[:, ordered.shape[1] // 2, None]
+
+
+def nearest(points: Tensor, centers: Tensor, cosine: bool = False, tolerance: float = 0) -> Tensor:
+    """Return the (B, N) nearest of (B, K, D) centres to (B, N, D) points, as float64 finds it.
+
+    Both are measured from amid the centres, so that data may lie far from the origin. Of centres that are equal,
+    to a relative `tolerance`, the first wins.
+    """
+    centers = unit(centers) if cosine else centers.double()
+    origin = torch.zeros_like(centers[:, :1]) if cosine else amid(centers).to(points.dtype).double()
+    rows = score_rows(centers - origin)
+    if cosine:  # nor then does a point's length matter
+        rows[..., -1].zero_()  # or a zero centre would seem nearer than others at a right angle
+    withdraw_(rows, are_repeats(first_copies(centers, tolerance)))
+    if points.dtype == torch.float64 or points.shape[2] < WIDE or not points.numel():
+        return _nearest_in_float64(points, origin, rows)
+
+    labels, margins = _nearest_in_float32(points, origin, rows)
+    if most := int((margins <= 0).sum(1).max()):
+        doubtful = margins.topk(most, largest=False, sorted=False).indices
+        for span in spans(doubtful[..., None], 4 * points.shape[2]):
+            labels.scatter_(1, doubtful[:, span], _nearest_in_float64(pick(points, doubtful[:, span]), origin, rows))
+    return labels
+
+
+def _nearest_in_float64(points: Tensor, origin: Tensor, rows: Tensor) -> Tensor:
+    _, count, width = rows.shape
+    labels = points.new_empty(points.shape[:2], dtype=torch.int64)
+    for span in spans(points, 8 * (held_scores(count, points.device) + width)):
+        nearest_columns(rows, as_columns(points[:, span], origin, torch.float64), labels[:, span])
+    return labels
+
+
+def _nearest_in_float32(points: Tensor, origin: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (B, N) labels, and margins that are positive where no rounding can have changed them.
+
+    In any order, a sum of F products is off by at most F / 2 epsilons of the sum of their sizes, and a lead by twice
+    that. The rest of the bound allows for the rounding of the factors, and for underflow.
+    """
+    _, count, width = rows.shape
+    rounded, limits = rows.float(), torch.finfo(torch.float32)
+    slope = torch.linalg.vector_norm(rows[..., :-1], dim=2).amax(1, keepdim=True)
+    labels = points.new_empty(points.shape[:2], dtype=torch.int64)
+    leads, lengths = points.new_empty(2, *points.shape[:2])
+    for span in spans(points, 4 * (held_scores(count, points.device) + width)):
+        columns = as_columns(points[:, span], origin, torch.float32)
+        leads[:, span] = nearest_and_lead(rounded, columns, labels[:, span])[1]
+        lengths[:, span] = torch.linalg.vector_norm(columns[:, :-1].mT, dim=2)
+    sizes = (lengths + (width * limits.tiny) ** 0.5) * slope + rows[..., -1].nan_to_num(posinf=0).amax(1, keepdim=True)
+    return labels, (leads - (width + 8) * (limits.eps * sizes + limits.tiny)).nan_to_num_(nan=0)
+
+
+def own_distances(points: Tensor, centers: Tensor, labels: Tensor, cosine: bool = False) -> Tensor:
+    """Return the (B, N) float64 squared distances, or 1 - cosine, of (B, N, D) points from their labels' centres."""
+    dtype = torch.float64 if cosine else torch.promote_types(points.dtype, centers.dtype)
+    centers = unit(centers) if cosine else centers.to(dtype)
+    distances = points.new_empty(points.shape[:2], dtype=torch.float64)
+    for span in spans(points, 16 * points.shape[2]):
+        own = centers_of(centers, labels[:, span])
+        if cosine:
+            distances[:, span] = (1 - own.mul_(unit(points[:, span]).mT).sum(1)).clamp_(min=0)
+        else:  # a difference loses nothing to the distance from the origin, but its square may underflow
+            distances[:, span] = own.sub_(points[:, span].mT).double().square_().sum(1)
+    return distances

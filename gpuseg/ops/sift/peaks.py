@@ -1,0 +1,106 @@
+"""Quadratic fits to the peaks of a difference of Gaussians.
+
+A sample is (x, y, layer), and its frame starts at layer 0. With `subtract`, `values` holds the Gaussians themselves.
+"""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.constants import table
+from gpuseg.ops.sift.addressing import BORDER, LEAST_DIFFERENCE, read
+
+MAX_FITS = 5
+LARGEST_CORRECTION = 0.125  # in samples; fits that differ by more are of no simple peak, and the first stands
+CENTRE = 13  # of the 27 samples of a cube
+
+
+@has_kernel
+def fit_peaks(values: Tensor, subtract: bool, frames: Tensor, sample: Tensor, layers: int) -> tuple[Tensor, ...]:
+    """Walk from (N, 3) samples that are inside to those nearest their fitted peaks, as far as these are inside too.
+
+    Returns the last samples, the (N, 3) offsets to their peaks, the same with x and y fitted again, the peaks' values,
+    and det / trace² of their curvature in x and y. Where a fit fails, these are not finite.
+    """
+
+    def stepped(frames: Tensor, sample: Tensor, cubes: Tensor) -> Tensor:
+        moved = sample + _fit(cubes)[0].nan_to_num_(0).clamp_(-(2**30), 2**30).round_().long()
+        return torch.where(is_inside(frames, moved, layers)[:, None], moved, sample)
+
+    cubes = read_cubes(values, subtract, frames, sample)
+    second = stepped(frames, sample, cubes)
+    walkers = (second != sample).any(1).nonzero()[:, 0]  # most samples stay where they are
+    frames, reached = frames[walkers], second[walkers]
+    for _ in range(MAX_FITS - 2):
+        reached = stepped(frames, reached, read_cubes(values, subtract, frames, reached))
+    cubes[:, walkers] = read_cubes(values, subtract, frames, reached)
+    sample = second.index_put_((walkers,), reached)
+    offset, peak, roundness = _fit(cubes)
+    return sample, offset, _refit_position(cubes, offset), peak, roundness
+
+
+def is_inside(frames: Tensor, sample: Tensor, layers: int) -> Tensor:
+    """Say which (N, 3) samples may hold a keypoint."""
+    xy, layer = sample[:, :2], sample[:, 2]
+    return ((xy >= BORDER) & (xy < frames[:, 3:] - BORDER)).all(1) & (layer >= 1) & (layer <= layers)
+
+
+def flat_index(frames: Tensor, sample: Tensor) -> Tensor:
+    start, row_stride, level_stride = frames[:, :3].unbind(1)
+    x, y, layer = sample.unbind(1)
+    return start + layer * level_stride + y * row_stride + x
+
+
+def read_cubes(values: Tensor, subtract: bool, frames: Tensor, sample: Tensor) -> Tensor:
+    """Return the (27, N) differences around samples, in (layer, y, x) order."""
+    shifts = tuple(product(range(-1, 2 + subtract), (-1, 0, 1)))
+    layer, y = table(shifts, torch.int64, values.device).unbind(1)
+    middles = flat_index(frames, sample)[:, None] + layer * frames[:, 2:3] + y * frames[:, 1:2]
+    cubes = read(values, middles[:, :, None] + table((-1, 0, 1), torch.int64, values.device)).flatten(1).T.contiguous()
+    return cubes[9:] - cubes[:-9] if subtract else cubes
+
+
+def _relative(cubes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (27, N) cubes as (3, 3, 3, N) changes from the centre, and their unit, which keeps products in range."""
+    unit = cubes[CENTRE].abs().clamp_(min=LEAST_DIFFERENCE)
+    return ((cubes - cubes[CENTRE]) / unit).view(3, 3, 3, -1), unit
+
+
+def _slope_and_bend(line: Tensor) -> tuple[Tensor, Tensor]:
+    return (line[2] - line[0]) * 0.5, (line[2] + line[0]) - 2 * line[1]
+
+
+def _twist(plane: Tensor) -> Tensor:
+    return ((plane[2, 2] + plane[0, 0]) - (plane[2, 0] + plane[0, 2])) * 0.25
+
+
+def _fit(cubes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Fit quadratics to (27, N) cubes. Return (N, 3) offsets to the peaks, the peaks, and det / trace² in x, y."""
+    changes, unit = _relative(cubes)
+    (x, xx), (y, yy), (s, ss) = map(_slope_and_bend, (changes[1, 1], changes[1, :, 1], changes[:, 1, 1]))
+    xy, xs, ys = map(_twist, (changes[1], changes[:, 1], changes[:, :, 1]))
+
+    # The Hessian's inverse by cofactors: a singular one gives infinity or NaN, which no test passes.
+    co_xx, co_yy, co_ss = yy * ss - ys * ys, xx * ss - xs * xs, xx * yy - xy * xy
+    co_xy, co_xs, co_ys = xs * ys - xy * ss, xy * ys - xs * yy, xy * xs - xx * ys
+    cofactors = torch.stack([co_xx, co_xy, co_xs, co_xy, co_yy, co_ys, co_xs, co_ys, co_ss]).view(3, 3, -1)
+    offset = (cofactors[0] * x + cofactors[1] * y + cofactors[2] * s) / -(xx * co_xx + xy * co_xy + xs * co_xs)
+    peak = cubes[CENTRE] + (offset[0] * x + offset[1] * y + offset[2] * s) * (0.5 * unit)
+    return offset.T, peak, co_ss / (xx + yy).square()
+
+
+def _refit_position(cubes: Tensor, offset: Tensor) -> Tensor:
+    """Fit x and y of (N, 3) offsets again, in the plane at their own scale.
+
+    One quadratic cannot follow a peak that flattens with scale, and misplaces a blob by up to a tenth of a sample.
+    """
+    changes, s = _relative(cubes)[0], offset[:, 2]
+    slope, bend = _slope_and_bend(changes)
+    plane = changes[1] + (slope + 0.5 * bend * s) * s
+    (x, xx), (y, yy), xy = _slope_and_bend(plane[1]), _slope_and_bend(plane[:, 1]), _twist(plane)
+    determinant = xx * yy - xy * xy
+    refitted = torch.stack([(xy * y - yy * x) / determinant, (xy * x - xx * y) / determinant, s], dim=1)
+    is_close = ((refitted - offset).abs() < LARGEST_CORRECTION).all(1, keepdim=True)
+    return torch.where(is_close, refitted, offset)

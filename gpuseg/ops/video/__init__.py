@@ -1,0 +1,1 @@
+"""The hot steps of the background models."""

@@ -1,0 +1,202 @@
+"""One frame's step of each background model: judge every pixel, then learn from it in place.
+
+Each step is elementwise over streams and pixels, in float32 and 8-bit units. It only adds, multiplies, divides and
+compares, in a fixed order, so it gives the same bits on every device, and it never waits for a GPU. Choices are made
+by multiplying with masks of 0.0 and 1.0, which on the CPU is several times faster than `torch.where`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.image.morphology import positions
+
+WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
+
+MATCH = 9.0  # a Gaussian learns from values within three deviations
+BACKGROUND_WEIGHT = 0.15  # a Gaussian this heavy is background
+LEAST_WEIGHT = 1e-20  # keeps unused weights from decaying into subnormal numbers, which are slow
+NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
+LEADER_PULL = 2.0  # the leader moves by rate / weight, as if its weight were a half
+VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
+FAR_AWAY = 1e30  # added to the score of a Gaussian that is too light to be background
+TINT = 0.03  # how far a shadow may stray from the background's hue, as a share of its brightness
+
+
+class Mixtures(NamedTuple):
+    """K Gaussians at each pixel. The heaviest leads, and has whatever weight the others leave."""
+
+    picture: Tensor  # (C, *pixels) the leader's mean
+    variance: Tensor  # (*pixels) the leader's, in each channel
+    weights: Tensor  # (K - 1, *pixels) of the others
+    means: Tensor  # (C, K - 1, *pixels)
+    variances: Tensor  # (K - 1, *pixels)
+
+
+class Conditions(NamedTuple):
+    """What is known of a frame as a whole."""
+
+    gain: Tensor  # (C, B, 1, 1) by which the light has changed since the last frame
+    ceiling: Tensor  # (B, 1, 1) where the camera clips
+    least_variance: Tensor  # (B, 1, 1)
+    rate: Tensor | None  # (B, h, w) of learning, in each cell; None if the frame is only judged
+    darkest: Tensor  # (B, h, w) the least share of the light that a shadow leaves
+    spacing: int  # the side of a cell, in pixels
+
+
+def spread(cells: Tensor, spacing: int, height: int, width: int) -> Tensor:
+    """Give each pixel the value of its cell in (B, h, w) maps."""
+    cell = torch.arange(max(height, width), device=cells.device) // spacing
+    rows = cells.flatten(0, 1).index_select(1, cell[:width])
+    return rows.view(len(cells), -1, width).index_select(1, cell[:height])
+
+
+def average_step_(frame: Tensor, picture: Tensor, rate: Tensor, low: float, high: float) -> Tensor:
+    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and move `picture` towards it at a (B, H, W) `rate`."""
+    difference = frame - picture
+    largest = difference.abs().amax(0)
+    picture.add_(difference.mul_(rate))
+    return _is(torch.gt, largest, low).add_(_is(torch.gt, largest, high)).to(torch.uint8)
+
+
+@has_kernel
+def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low: float, high: float) -> Tensor:
+    """Return (B, H, W) verdicts on a (C, B, H, W) frame, and make one step of online EM with hard assignments."""
+    gain, ceiling, least_variance, rate, darkest, spacing = conditions
+    if not skips_work(frame) or (gain != 1).any():
+        mixtures.picture.mul_(gain)
+        mixtures.means.mul_(gain[:, None])
+    darkest = spread(darkest, spacing, *frame.shape[2:])
+    if rate is not None:
+        rate = spread(rate, spacing, *frame.shape[2:])
+        mixtures.weights.mul_(1 - rate).clamp_(min=LEAST_WEIGHT)
+    score = _try_leader_(mixtures, frame, ceiling, least_variance, rate)
+    if not skips_work(frame):
+        return _try_others_(mixtures, frame, score, darkest, ceiling, least_variance, rate, low, high)
+
+    # Most pixels are the leader's, and `_try_others_` would leave them as they are.
+    pixels = positions(_is(torch.gt, score, min(MATCH, low * low)).bool().flatten())
+    streams = pixels // score[0].numel() if len(score) > 1 else pixels.new_zeros(1)
+    few = Mixtures(*(_gathered(planes, pixels) for planes in mixtures))
+    values, scores, darkest = (_gathered(planes, pixels) for planes in (frame, score, darkest))
+    ceiling, least_variance = _gathered(ceiling, streams), _gathered(least_variance, streams)
+    rate = None if rate is None else _gathered(rate, pixels)
+    verdicts = _try_others_(few, values, scores, darkest, ceiling, least_variance, rate, low, high)
+    if rate is not None:
+        for planes, learnt in zip(mixtures, few, strict=True):
+            planes.flatten(-3).scatter_(-1, pixels.expand_as(learnt), learnt)
+    return torch.zeros_like(score, dtype=torch.uint8).flatten().scatter_(0, pixels, verdicts).view_as(score)
+
+
+def skips_work(frame: Tensor) -> bool:
+    """Say whether to look for work that would change nothing. A GPU would wait to learn which."""
+    return frame.is_cpu
+
+
+def _gathered(planes: Tensor, pixels: Tensor) -> Tensor:
+    """Return (..., N) values of (..., B, H, W) planes."""
+    rows = planes.reshape(-1, planes.shape[-3:].numel())
+    return rows.index_select(1, pixels).view(*planes.shape[:-3], len(pixels))
+
+
+def _try_leader_(
+    mixtures: Mixtures, frame: Tensor, ceiling: Tensor, least_variance: Tensor, rate: Tensor | None
+) -> Tensor:
+    """Return each value's squared distance from the leader, in deviations. The leader learns those that match."""
+    picture, variance = mixtures.picture, mixtures.variance
+    none_clipped = skips_work(frame) and picture.amax() <= ceiling.amin()
+    offset = frame - (picture if none_clipped else torch.minimum(picture, ceiling))
+    square = _channel_mean(offset, offset)
+    score = square / torch.maximum(variance, least_variance, out=variance)
+    if rate is None:
+        return score
+    pull = (rate * LEADER_PULL).clamp_(max=0.5).mul_(_is(torch.le, score, MATCH))
+    picture.add_(offset.mul_(pull))
+    variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
+    return score
+
+
+def _try_others_(
+    mixtures: Mixtures,
+    frame: Tensor,
+    leader_score: Tensor,
+    darkest: Tensor,
+    ceiling: Tensor,
+    least_variance: Tensor,
+    rate: Tensor | None,
+    low: float,
+    high: float,
+) -> Tensor:
+    """Return the verdicts, and let the other Gaussians learn the values that the leader did not match."""
+    picture, _, weights, means, variances = mixtures
+    offsets = frame[:, None] - torch.minimum(means, ceiling)
+    squares = _channel_mean(offsets, offsets)
+    scores = squares / torch.maximum(variances, least_variance)
+
+    score = torch.minimum(leader_score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(FAR_AWAY).add_(scores).amin(0))
+    verdicts = _is(torch.gt, score, low * low).add_(_is(torch.gt, score, high * high))
+    verdicts.mul_(_is_no_shadow(frame, picture, least_variance, darkest))
+    if rate is None:
+        return verdicts.to(torch.uint8)
+
+    # The heaviest Gaussian that matches owns the value. If none does, the lightest starts again from it.
+    claims = _is(torch.le, scores, MATCH).mul_(weights)
+    unmatched = _is(torch.eq, claims.amax(0), 0)
+    owner = _first_largest(claims.sub_(weights * unmatched)).mul_(_is(torch.gt, leader_score, MATCH))
+    new = owner * unmatched
+    kept = 1 - new
+    weights.mul_(kept).add_(owner * rate)
+    pull = (rate / weights.clamp(min=LEAST_WEIGHT)).clamp_(max=1).mul_(owner)
+    means.add_(offsets.mul_(pull)).mul_(kept).add_(frame[:, None] * new)
+    variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=VARIANCE_PULL)))
+    variances.mul_(kept).add_(new.mul_(least_variance * NEW_VARIANCE))
+    _promote_(mixtures, owner)
+    return verdicts.to(torch.uint8)
+
+
+def _promote_(mixtures: Mixtures, owner: Tensor) -> None:
+    """Let an owner that now outweighs the leader change places with it."""
+    picture, variance, weights, means, variances = mixtures
+    lead = 1 - sum(weights[1:], weights[0])
+    rises = _is(torch.gt, weights, lead).mul_(owner)
+    if skips_work(rises) and not rises.sum():
+        return
+    stays, leader_stays = 1 - rises, 1 - rises.amax(0)
+    weights.mul_(stays).add_(rises * lead)
+    for leader, others, axis in (picture, means, 1), (variance, variances, 0):
+        risen = (others * rises).sum(axis)  # exact, as all terms but one are zero
+        others.mul_(stays).add_(leader.unsqueeze(axis) * rises)
+        leader.mul_(leader_stays).add_(risen)
+
+
+def _is_no_shadow(frame: Tensor, picture: Tensor, least_variance: Tensor, darkest: Tensor) -> Tensor:
+    """A shadow is the background dimmed, with its hue kept (Horprasert, Harwood and Davis 1999)."""
+    power = _channel_mean(picture, picture).clamp_(min=1)
+    light = _channel_mean(frame, picture).div_(power)
+    stray = frame - picture * light
+    tinted = _is(torch.gt, _channel_mean(stray, stray), power.mul_(TINT * TINT).add_(least_variance))
+    return tinted.add_(_is(torch.lt, light, darkest)).add_(_is(torch.gt, light, 1)).clamp_(max=1)
+
+
+def _is(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
+    return compare(values, other, out=torch.empty_like(values))
+
+
+def _channel_mean(a: Tensor, b: Tensor) -> Tensor:
+    """Return the mean of a * b over axis 0, summed in order."""
+    total = a[0] * b[0]
+    for channel in range(1, len(a)):
+        total += a[channel] * b[channel]
+    return total.mul_(1 / len(a))
+
+
+def _first_largest(values: Tensor) -> Tensor:
+    """Return a mask of the first largest value along axis 0."""
+    chosen = _is(torch.eq, values, values.amax(0))
+    free = 1 - chosen[0]
+    for plane in chosen[1:]:
+        free.sub_(plane.mul_(free))
+    return chosen

@@ -1,0 +1,172 @@
+"""Triton twin of `background.py`.
+
+One lane takes one pixel through the whole step. It reads the means of the other Gaussians only if the leader does not
+explain the pixel, and never reads back what it has written. A lane has a thread to itself, since with several lanes
+to a thread the compiler may give its loads to one thread and its stores to another.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gpuseg.ops.constants import table
+from gpuseg.ops.launch import THREAD_PER_LANE, gather, kernel, lanes, launch
+from gpuseg.ops.video import background
+from gpuseg.ops.video.background import Conditions, Mixtures
+
+MATCH, BACKGROUND_WEIGHT = map(tl.constexpr, (background.MATCH, background.BACKGROUND_WEIGHT))
+LEAST_WEIGHT, NEW_VARIANCE = map(tl.constexpr, (background.LEAST_WEIGHT, background.NEW_VARIANCE))
+LEADER_PULL, VARIANCE_PULL = map(tl.constexpr, (background.LEADER_PULL, background.VARIANCE_PULL))
+TINT, FAR_AWAY = map(tl.constexpr, (background.TINT, background.FAR_AWAY))
+
+
+def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low: float, high: float) -> Tensor:
+    """The mixtures must be contiguous."""
+    verdicts = frame.new_empty(frame.shape[1:], dtype=torch.uint8)
+    limits = table((low * low, high * high), torch.float32, frame.device)
+    maps, spacing = conditions[:-1], conditions.spacing
+    tensors = (
+        frame.contiguous(),
+        *mixtures,
+        *(None if each is None else each.contiguous() for each in maps),
+        limits,
+        verdicts,
+    )
+    sizes = *frame.shape[1:], spacing
+    shape = {"CHANNELS": len(frame), "OTHERS": len(mixtures.weights)}
+    launch(_mixture_step, verdicts.numel(), *tensors, *sizes, **shape, num_warps=THREAD_PER_LANE)
+    return verdicts
+
+
+@triton.jit
+def _read(view: tl.tuple, mean: tl.tensor, stride: tl.tensor, channel: tl.tensor, active: tl.tensor) -> tl.tensor:
+    """Return one channel's value, a Gaussian's mean in this frame's light, and the value's offset from it."""
+    values, pixels, gains, streams, ceiling = view
+    value = tl.load(values + channel * pixels, active, 0)
+    lit = tl.load(mean + channel * stride, active, 0) * tl.load(gains + channel * streams, active, 1)
+    return value, lit, value - tl.minimum(lit, ceiling)
+
+
+@triton.jit
+def _square(view: tl.tuple, mean: tl.tensor, stride: tl.tensor, active: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
+    total = tl.zeros(active.shape, tl.float32)
+    for channel in range(CHANNELS):
+        _, _, offset = _read(view, mean, stride, channel, active)
+        total += offset * offset
+    return total * (1 / CHANNELS)
+
+
+@triton.jit
+def _shading(
+    view: tl.tuple, leader: tl.tensor, stride: tl.tensor, pull: tl.tensor, active: tl.tensor, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    """Return the power of the leader once it has learnt, the share of its light in the value, and the stray square."""
+    zero = tl.zeros(active.shape, tl.float32)
+    power, product, stray = zero, zero, zero
+    for channel in range(CHANNELS):
+        value, mean, offset = _read(view, leader, stride, channel, active)
+        mean += offset * pull
+        power += mean * mean
+        product += value * mean
+    power = tl.maximum(power * (1 / CHANNELS), 1.0)
+    light = tl.div_rn(product * (1 / CHANNELS), power)
+    for channel in range(CHANNELS):
+        value, mean, offset = _read(view, leader, stride, channel, active)
+        rest = value - (mean + offset * pull) * light
+        stray += rest * rest
+    return power, light, stray * (1 / CHANNELS)
+
+
+@kernel
+def _mixture_step(
+    count: tl.int64,
+    frame: tl.tensor,
+    picture: tl.tensor,
+    variance: tl.tensor,
+    weights: tl.tensor,
+    means: tl.tensor,
+    variances: tl.tensor,
+    gains: tl.tensor,
+    ceilings: tl.tensor,
+    least_variances: tl.tensor,
+    rates: tl.tensor,
+    darkest: tl.tensor,
+    limits: tl.tensor,
+    verdicts: tl.tensor,
+    streams: tl.int64,
+    height: tl.int64,
+    width: tl.int64,
+    spacing: tl.int64,
+    CHANNELS: tl.constexpr,
+    OTHERS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    index, active = lanes(count, BLOCK)
+    stream, row, column = index // (height * width), index // width % height, index % width
+    cell = (stream * tl.cdiv(height, spacing) + row // spacing) * tl.cdiv(width, spacing) + column // spacing
+    if rates is None:
+        rate, learns = tl.full((BLOCK,), 0, tl.float32), index < 0
+    else:
+        rate, learns = gather(rates, cell, active), active
+    least = gather(least_variances, stream, active)
+    view = frame + index, count, gains + stream, streams, gather(ceilings, stream, active)
+    low, high = tl.load(limits), tl.load(limits + 1)
+
+    # The leader learns the values that it matches.
+    square = _square(view, picture + index, count, active, CHANNELS)
+    leader_variance = tl.maximum(gather(variance, index, active), least)
+    score = tl.div_rn(square, leader_variance)
+    leader_pull = tl.where(score <= MATCH, tl.minimum(rate * LEADER_PULL, 0.5), 0.0)
+    leader_variance += (square - leader_variance) * tl.minimum(leader_pull, VARIANCE_PULL)
+    unsure, missed = active & (score > tl.minimum(low, MATCH)), learns & (score > MATCH)
+
+    # The owner has the best claim: its weight if it matches, and else minus its weight.
+    owner, claim = tl.full((BLOCK,), 0, tl.int64), tl.full((BLOCK,), -FAR_AWAY, tl.float32)
+    owner_square, owner_variance = tl.full((BLOCK,), 0, tl.float32), tl.full((BLOCK,), 0, tl.float32)
+    for other in range(OTHERS):
+        place = other * count + index
+        weight = tl.maximum(gather(weights, place, unsure) * (1 - rate), LEAST_WEIGHT)
+        square = _square(view, means + place, OTHERS * count, unsure, CHANNELS)
+        its_variance = gather(variances, place, unsure)
+        its_score = tl.div_rn(square, tl.maximum(its_variance, least))
+        score = tl.minimum(score, tl.where(weight < BACKGROUND_WEIGHT, FAR_AWAY + its_score, its_score))
+        its_claim = tl.where(its_score <= MATCH, weight, -weight)
+        better = its_claim > claim
+        owner, claim = tl.where(better, other, owner), tl.maximum(claim, its_claim)
+        owner_square = tl.where(better, square, owner_square)
+        owner_variance = tl.where(better, its_variance, owner_variance)
+
+    power, light, stray = _shading(view, picture + index, count, leader_pull, unsure, CHANNELS)
+    no_shadow = (stray > power * (TINT * TINT) + least) | (light < gather(darkest, cell, unsure)) | (light > 1)
+    verdict = (score > low).to(tl.uint8) + (score > high).to(tl.uint8)
+    tl.store(verdicts + index, tl.where(unsure & no_shadow, verdict, 0), active)
+
+    # The owner learns, or starts again, and changes places with the leader if it now outweighs it.
+    new = claim < 0
+    owner_weight = tl.where(new, rate, claim + rate)
+    pull = tl.minimum(tl.div_rn(rate, tl.maximum(owner_weight, LEAST_WEIGHT)), 1.0)
+    owner_variance += (owner_square - owner_variance) * tl.minimum(pull, VARIANCE_PULL)
+    owner_variance = tl.where(new, least * NEW_VARIANCE, owner_variance)
+    total = tl.full((BLOCK,), 0, tl.float32)
+    for other in range(OTHERS):
+        place, owns = other * count + index, missed & (owner == other)
+        weight = tl.maximum(gather(weights, place, learns) * (1 - rate), LEAST_WEIGHT)
+        total += tl.where(owns, owner_weight, weight)
+        tl.store(weights + place, weight, learns & ~owns)
+    rises, owned = missed & (owner_weight > 1 - total), owner * count + index
+    tl.store(weights + owned, tl.where(rises, 1 - total, owner_weight), missed)
+    tl.store(variances + owned, tl.where(rises, leader_variance, owner_variance), missed)
+    tl.store(variance + index, tl.where(rises, owner_variance, leader_variance), active)
+    for channel in range(CHANNELS):
+        value, leader_mean, offset = _read(view, picture + index, count, channel, active)
+        leader_mean += offset * leader_pull
+        _, mean, offset = _read(view, means + owned, OTHERS * count, channel, missed)
+        mean = tl.where(new, value, mean + offset * pull)
+        tl.store(picture + channel * count + index, tl.where(rises, mean, leader_mean), active)
+        tl.store(means + channel * OTHERS * count + owned, tl.where(rises, leader_mean, mean), missed)
+        gain = gather(gains, channel * streams + stream, active)
+        for other in range(OTHERS):  # the rest only follow the light
+            place, relit = (channel * OTHERS + other) * count + index, active & (gain != 1)
+            relit &= ~(missed & (owner == other))
+            tl.store(means + place, gather(means, place, relit) * gain, relit)

@@ -1,0 +1,142 @@
+"""GrabCut: an object's mask from a box, from scribbles or from both."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Tensors
+from gpuseg._core.calls import public
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
+from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.ranges import ValueRange
+from gpuseg._core.seeds import check_seed
+from gpuseg._core.shapes import masks_of_images
+from gpuseg.ops.elementary import product
+from gpuseg.segment._grabcut.hints import BACKGROUND, OBJECT, checked_batch, checked_boxes, checked_marks
+from gpuseg.segment._grabcut.levels import Settings, iterate, pyramid, refine
+from gpuseg.segment._grabcut.scene import Scene, along, any_of, bounds_of, enlarged, filled, windows
+
+COARSE_CELLS = 128**2  # the most that a box has while the iterations run
+MARGIN = 0.1  # of a box's side: the background is learnt from this far around it
+LEAST_MARGIN = 4
+ROOM = 0.25  # of its side, left around an object that scribbles alone have found
+
+
+@compilable(masks_of_images)
+@public
+def grabcut(
+    images: Tensors,
+    *,
+    boxes: Tensors | Sequence[float] | Sequence[Sequence[float]] | None = None,
+    scribbles: Tensors | None = None,
+    smoothness: float = 1.0,
+    iterations: int = 4,
+    seed: int = 0,
+    mask: Tensors | None = None,
+    value_range: ValueRange = None,
+) -> Tensor | list[Tensor]:
+    """Cut an object from its background by GrabCut (Rother, Kolmogorov and Blake, SIGGRAPH 2004).
+
+    Args:
+        images: (H, W), (C, H, W), (B, C, H, W), volumes (B, C, D, H, W), or a list of mixed sizes.
+        boxes: (4,) or (B, 4) as x0, y0, x1, y1, end exclusive; for volumes x0, y0, z0, x1, y1, z1.
+            What lies outside is background, unless it is scribbled as the object.
+        scribbles: integers shaped as the result: 0 unmarked, 1 object, 2 background. They are always obeyed.
+        smoothness: from 0 to 100. Larger gives a shorter outline; at 0 each pixel decides for itself.
+        iterations: how many times the colour mixtures are fitted and the cut is made.
+        seed: decides the samples that the mixtures are fitted to.
+        mask: bool, shaped as the result. Pixels outside it are False and influence nothing.
+        value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
+
+    Returns:
+        bool masks without the channel axis, True on the object.
+
+    >>> image = torch.zeros(5, 7)
+    >>> image[2, 2:5] = 1
+    >>> grabcut(image, boxes=(1, 1, 6, 4)).int()[1:4]
+    tensor([[0, 0, 0, 0, 0, 0, 0],
+            [0, 0, 1, 1, 1, 0, 0],
+            [0, 0, 0, 0, 0, 0, 0]], dtype=torch.int32)
+    """
+    if boxes is None and scribbles is None:
+        raise ValueError("boxes and scribbles are both None; say where the object is with one of them, or both")
+    batch = checked_batch(images, scribbles, mask, value_range)
+    bounds = None if boxes is None else checked_boxes(boxes, batch)
+    settings = Settings(
+        check_number("smoothness", smoothness, maximum=100),
+        check_integer("iterations", iterations, minimum=1, maximum=1000),
+        check_seed(seed),
+    )
+
+    def segment(chunk: Chunk) -> Tensor:
+        blank = torch.zeros(len(chunk.items), *chunk.size, dtype=torch.bool, device=batch.device)
+        if not len(blank):
+            return blank
+        marks = blank.byte() if scribbles is None else checked_marks(chunk)
+        present = ~blank if chunk.mask is None else chunk.mask.contiguous()
+        scene = Scene(chunk.pixels(), present, marks == OBJECT, marks == BACKGROUND)
+        if bounds is None:
+            return _cut_out(scene, _locate(scene, settings), False, settings)
+        return _cut_out(scene, chunk.take(bounds), True, settings)
+
+    return batch.map(segment, bytes_per_pixel=50, bytes_per_value=16)
+
+
+def _cut_out(scene: Scene, bounds: Tensor, boxed: bool, settings: Settings) -> Tensor:
+    """Return the (B, *size) masks of objects that lie within (B, 2, axes) bounds, and all marks of the object."""
+    result = scene.object.clone()
+    for window, scenes in _pyramids(scene, bounds):
+        mask, models = iterate(scenes[-1], boxed, settings)
+        for level in reversed(range(len(scenes) - 1)):
+            mask, models = refine(scenes[level], mask, scenes[level + 1].present, models, settings)
+        result |= _placed(mask, window, result)
+    return result
+
+
+def _locate(scene: Scene, settings: Settings) -> Tensor:
+    """Return generous (B, 2, axes) bounds of the objects that scribbles mark, from a coarse cut of whole images."""
+    found, whole = scene.object.clone(), bounds_of(scene.present)
+    for window, scenes in _pyramids(scene, whole):
+        mask, _ = iterate(scenes[-1], False, settings)
+        found |= _placed(enlarged(mask, scenes[0].present.shape[1:], 2 ** (len(scenes) - 1)), window, found)
+    bounds = bounds_of(found)
+    return torch.where(any_of(scene.object).view(-1, 1, 1), _widened(bounds, ROOM, whole), whole)
+
+
+def _pyramids(scene: Scene, bounds: Tensor) -> Iterator[tuple[tuple[Tensor, Tensor], list[Scene]]]:
+    """Yield the items and starts of the windows around the bounds, and their pyramid, for each depth of pyramid."""
+    whole = bounds_of(scene.present)
+    bounds = bounds.clamp(whole[:, :1], whole[:, 1:])
+    around = _widened(bounds, MARGIN, whole)
+    strides = 2 ** torch.arange(28, device=bounds.device)[:, None]
+    cells = product((bounds.diff(dim=1) + strides - 1) // strides)  # (B, halvings)
+    halvings = (cells > COARSE_CELLS).sum(1)
+    for count in halvings.unique().tolist():
+        items = (halvings == count).nonzero()[:, 0]
+        starts = around[items, :1]
+        size = tuple(around[items].diff(dim=1).amax(0)[0].tolist())
+        colors, present, object, background = (windows(part, items, starts[:, 0], size) for part in scene)
+        present = present & filled(around[items] - starts, size)
+        background = (background | ~filled(bounds[items] - starts, size)) & present & ~object
+        window = Scene(colors.mul_(present[:, None]).contiguous(), present, object & present, background)
+        yield (items, starts[:, 0]), pyramid(window, count)
+
+
+def _widened(bounds: Tensor, share: float, limits: Tensor) -> Tensor:
+    """Move (B, 2, axes) bounds outwards by a share of their mean side, but not past the limits."""
+    margin = (bounds.diff(dim=1).double().mean(2, keepdim=True) * share).long().clamp_(min=LEAST_MARGIN)
+    return (bounds + torch.cat([-margin, margin], 1)).clamp(limits[:, :1], limits[:, 1:])
+
+
+def _placed(masks: Tensor, window: tuple[Tensor, Tensor], like: Tensor) -> Tensor:
+    """Return maps like (B, *size) ones that hold each of N masks at its window's item and start."""
+    (items, starts), size = window, masks.shape[1:]
+    canvas = like.new_zeros(len(like), *(whole + part for whole, part in zip(like.shape[1:], size, strict=True)))
+    places = (
+        along(starts[:, axis, None] + torch.arange(length, device=like.device), axis, len(size))
+        for axis, length in enumerate(size)
+    )
+    canvas[items.view(-1, *[1] * len(size)), *places] = masks
+    return canvas[:, *map(slice, like.shape[1:])]

@@ -1,0 +1,145 @@
+"""GrabCut from coarse to fine: the iterations on a small copy, then one cut along the outline at each larger size."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gpuseg._core.memory import chunk_length
+from gpuseg.ops.image.morphology import dilated
+from gpuseg.regions._parts import connected_parts
+from gpuseg.segment._grabcut.energy import (
+    CONNECTIVITY,
+    ColorModels,
+    cheapest_mask,
+    contrasts,
+    link_costs,
+    mean_colors,
+    mean_where,
+)
+from gpuseg.segment._grabcut.scene import Scene, any_of, enlarged, halve, windows
+from gpuseg.segment._grabcut.start import first_guess
+
+STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
+FINE_STRENGTH = 8  # of a link along the outline
+CHROMA_GAIN = 2  # shading and shadows change brightness far more than hue
+LEAST_SHARE = 0.02  # of what may be the object: a smaller result has collapsed, and is cut again with weaker links
+SMALL_PART = 0.1  # of the largest part
+BAND = 3  # cells of the coarser level that are undecided on each side of its outline
+INERTIA = 0.5  # nats for the coarser level's answer
+TILE, HALO = 24, 4
+TILE_BYTES_PER_PIXEL = 200
+
+
+class Settings(NamedTuple):
+    smoothness: float
+    iterations: int
+    seed: int
+
+
+def pyramid(scene: Scene, halvings: int) -> list[Scene]:
+    """Return the scene at each size, finest first, with its colours scaled in place to a spread of 1."""
+    scenes = [scene]
+    for _ in range(halvings):
+        scenes.append(scenes[-1].halved())
+    colors, present = scenes[-1].colors, scenes[-1].present
+    mean = mean_colors(colors, present)
+    variance = mean_where((colors - mean).square(), present[:, None].expand_as(colors))
+    spread = torch.where(variance > 0, variance.sqrt(), 1)
+    for level in scenes:
+        level.colors.sub_(mean.float()).div_(spread)
+        grey = level.colors.sum(1, keepdim=True) / colors.shape[1]
+        level.colors.sub_(grey).mul_(CHROMA_GAIN).add_(grey).mul_(level.present[:, None])
+    return scenes
+
+
+def iterate(scene: Scene, boxed: bool, settings: Settings) -> tuple[Tensor, ColorModels]:
+    """Alternate fits and cuts. Return the (B, *size) masks and the last models."""
+    free, axes = scene.free, scene.present.ndim - 1
+    items = torch.arange(len(free), device=free.device)
+    squares, linked = contrasts(scene.colors, scene.present)
+    area = (scene.present & ~scene.background).flatten(1).sum(1).float()
+    strength = STRENGTH * settings.smoothness * area.double().pow(1 / axes).float()
+    costs = link_costs(squares, linked, mean_where(squares, linked), strength)
+    prior, object, background, possible = first_guess(scene, squares, linked, boxed, settings.seed)
+    marked = any_of(scene.object)
+    least = torch.where(marked.flatten(), 0, LEAST_SHARE * possible.flatten(1).sum(1))
+    models = None
+    for _ in range(settings.iterations):
+        models = ColorModels.fit(scene.colors, object, background, settings.seed, models)
+        odds = models.log_odds(scene.colors, items) + prior
+        mask = cheapest_mask(odds, costs, free, scene.object)
+        for weakening in (4, 16):
+            if not (collapsed := (mask.flatten(1).sum(1) < least).view_as(marked)).any():
+                break
+            mask = cheapest_mask(odds, costs / weakening, free & collapsed, mask)
+        mask = _without_stray_parts(mask, scene.object, boxed)
+        rest = scene.present & ~mask
+        object, background = torch.where(any_of(mask), mask, object), torch.where(any_of(rest), rest, background)
+    assert models is not None
+    return mask, models
+
+
+def _without_stray_parts(mask: Tensor, marks: Tensor, boxed: bool) -> Tensor:
+    """Keep the parts that are marked and, in a box or without marks, those that are not small."""
+    parts = connected_parts(mask.long() - 1, CONNECTIVITY[mask.ndim - 1]).flatten(1) + 1  # 0 is the background
+    blank = parts.new_zeros(len(parts), parts.shape[1] + 1)
+    areas, marked = (blank.scatter_add(1, parts, pixels.flatten(1).long()) for pixels in (mask, marks))
+    large = areas >= SMALL_PART * areas.amax(1, keepdim=True).double()
+    kept = (marked > 0) | (large if boxed else large & ~any_of(marked > 0))
+    return mask & kept.gather(1, parts).view_as(mask)
+
+
+def refine(
+    scene: Scene, coarse: Tensor, coarse_present: Tensor, models: ColorModels, settings: Settings
+) -> tuple[Tensor, ColorModels]:
+    """Double the size of (B, ...) masks, and decide the pixels near their outlines afresh."""
+    size = tuple(scene.present.shape[1:])
+    band = dilated(coarse, BAND) & dilated(coarse_present & ~coarse, BAND)
+    mask = enlarged(coarse, size)
+    overruled = (scene.object & ~mask) | (scene.background & mask)  # marks too fine for the coarser level
+    band = enlarged(band | dilated(halve(overruled, torch.logical_or, len(size)), BAND), size) & scene.free
+    mask = (mask & scene.free) | scene.object
+    rest = scene.present & ~mask
+    object, background = (torch.where(any_of(side), side, scene.present) for side in (mask, rest))
+    models = ColorModels.fit(scene.colors, object, background, settings.seed, models)
+    return _cut_in_tiles(scene, mask, band, models, settings.smoothness), models
+
+
+def _cut_in_tiles(scene: Scene, mask: Tensor, band: Tensor, models: ColorModels, smoothness: float) -> Tensor:
+    """Cut each tile that the band crosses on its own, with a halo around it, so that work follows the outline."""
+    size, axes = tuple(mask.shape[1:]), mask.ndim - 1
+    to_whole_tiles = [side for length in reversed(size) for side in (0, -length % TILE)]
+    result = pad(mask, to_whole_tiles)
+    crossed = _tiles(pad(band, to_whole_tiles)).flatten(-axes).any(-1).nonzero()  # (T, 1 + axes)
+    typical = _typical_square(scene)
+    tile_pixels = (TILE + 2 * HALO) ** axes
+    at_once = chunk_length(mask.device, tile_pixels * (TILE_BYTES_PER_PIXEL + 16 * scene.colors.shape[1]), len(crossed))
+    with_halo = [side + HALO for side in to_whole_tiles]
+    maps = [pad(part, with_halo) for part in (scene.colors, scene.present, mask, band)]
+    for tiles in crossed.split(at_once) if len(crossed) else ():
+        items = tiles[:, 0]
+        colors, present, before, free = (
+            windows(part, items, TILE * tiles[:, 1:], (TILE + 2 * HALO,) * axes) for part in maps
+        )
+        odds = models.log_odds(colors, items) + INERTIA * (2 * before.float() - 1)
+        strength = typical.new_full((1,), FINE_STRENGTH * smoothness)
+        after = cheapest_mask(odds, link_costs(*contrasts(colors, present), typical[items], strength), free, before)
+        _tiles(result)[tiles.unbind(1)] = after[:, *[slice(HALO, -HALO)] * axes]
+    return result[:, *map(slice, size)]
+
+
+def _tiles(maps: Tensor) -> Tensor:
+    """View (B, *size) maps as (B, *tiles, *tile)."""
+    for axis in range(1, maps.ndim):
+        maps = maps.unfold(axis, TILE, TILE)
+    return maps
+
+
+def _typical_square(scene: Scene) -> Tensor:
+    """Return the (B,) mean squared difference of neighbours, from two rows in every sixteen."""
+    rows = torch.arange(scene.present.shape[-2], device=scene.present.device)
+    rows = rows[rows % 16 < 3]
+    present = scene.present.index_select(-2, rows) & (rows % 16 < 2)[:, None]  # the third keeps the pairs apart
+    return mean_where(*contrasts(scene.colors.index_select(-2, rows), present)).flatten()

@@ -1,0 +1,92 @@
+"""GrabCut's first guess: a pixel is likelier to be the object the more edges part it from the background."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg.segment._grabcut.backdrop import plain_ground
+from gpuseg.segment._grabcut.energy import ColorModels, mean_where
+from gpuseg.segment._grabcut.scene import Scene, along, any_of, bounds_of, filled
+
+SWEEPS = 3  # each lets a path turn once along every axis
+FLAT_STEP, STEEPEST_STEP = 3, 4000  # what a step costs, where one across a mean contrast costs about 64
+FAR = 2**40
+RIM_SHARE = 0.6  # how far the box's rim counts as background where the picture ends
+EVEN_DEPTH = 0.95  # times the mean depth: here both sides are as likely
+EVEN_RARITY = 0.7  # and likewise for a colour that is twice as common in the box as around it
+CENTER_ODDS, RARITY_ODDS = 0.25, 0.4
+SHARPNESS = 4  # of the guess, when it picks the first samples
+GROUND_ODDS = -3  # of a pixel in the colour of a plain ground, wherever it lies
+
+
+class Guess(NamedTuple):
+    """(B, *size) maps."""
+
+    prior: Tensor  # log-odds of the object
+    object: Tensor  # how much each pixel counts towards the object's colours
+    background: Tensor  # and towards the background's
+    possible: Tensor  # bool: neither known background nor plain ground
+
+
+def first_guess(scene: Scene, squares: Tensor, linked: Tensor, boxed: bool, seed: int) -> Guess:
+    """Guess from a scene and its `contrasts`, before there are colour models."""
+    size, marked = tuple(scene.present.shape[1:]), any_of(scene.object)
+    allowed = scene.present & ~scene.background
+    bounds = bounds_of(allowed)
+    thick = (bounds.diff(dim=1) > 2).long()
+    rim = ~filled(bounds + torch.cat([thick, -thick], 1), size) & scene.present & ~scene.object
+    steps = _step_costs(squares, linked)
+    known = torch.where(any_of(scene.background), scene.background, rim)
+    to_background = _distances(steps, known)
+
+    # A box says that the object is deep inside it (Wei et al., ECCV 2012), central, and coloured unlike its rim.
+    to_rim = _distances(steps, scene.background | rim)
+    depths = [depth / mean_where(depth, allowed).clamp_(min=1) for depth in (to_background, to_rim)]
+    centrality = 1 - _squared_radii(bounds, size) / (0.4 * len(size))
+    prior = depths[0].lerp(depths[1], RIM_SHARE).clamp_(max=2) - EVEN_DEPTH + CENTER_ODDS * centrality
+    models = ColorModels.fit(scene.colors, allowed, scene.background + RIM_SHARE * rim.float(), seed, None)
+    rarity = models.log_odds(scene.colors, torch.arange(len(rim), device=rim.device)) - EVEN_RARITY
+    guess = prior + RARITY_ODDS * rarity.clamp_(-2, 2)
+
+    # Marks on the object say that it is nearer to them than to the background (Bai and Sapiro, ICCV 2007).
+    if marked.any():
+        to_object = _distances(steps, scene.object)
+        nearness = (to_background - to_object) / (to_background + to_object).clamp_(min=1)
+        prior = torch.where(marked, prior + nearness if boxed else nearness, prior)
+        guess = torch.where(marked, guess + nearness if boxed else 3 * nearness, guess)
+
+    ground = plain_ground(scene, squares, torch.where(any_of(known), known, scene.present))  # 2x2 pixels have no rim
+    prior, guess = prior.masked_fill(ground, GROUND_ODDS), guess.masked_fill(ground, GROUND_ODDS)
+    chance = torch.where(scene.free, guess.mul_(SHARPNESS).sigmoid_(), scene.object)
+    return Guess(prior, chance.square() * scene.present, (1 - chance).square() * scene.present, allowed & ~ground)
+
+
+def _step_costs(squares: Tensor, linked: Tensor) -> Tensor:
+    """Return the (B, axes, *size) int64 cost of a step along each axis, last axis first. Texture is nearly free."""
+    axes = squares.ndim - 2
+    contrast, linked = squares[:, :axes].sqrt(), linked[:, :axes]
+    texture = mean_where(contrast.sqrt(), linked).square()  # close to the median
+    steps = (contrast - texture).clamp_(min=0).mul_(64 / mean_where(contrast, linked).clamp_(min=1e-6))
+    return steps.add_(FLAT_STEP).clamp_(max=STEEPEST_STEP).masked_fill_(~linked, STEEPEST_STEP).long()
+
+
+def _distances(steps: Tensor, seeds: Tensor) -> Tensor:
+    """Return the (B, *size) cost of the cheapest path from the seeds. A straight run is one running minimum."""
+    distance = ~seeds * FAR
+    mileposts = {-1 - order: step.cumsum(-1 - order) - step for order, step in enumerate(steps.unbind(1))}
+    for _ in range(SWEEPS):
+        for axis, milepost in mileposts.items():
+            distance = (distance - milepost).cummin(axis).values + milepost
+            distance = (distance + milepost).flip(axis).cummin(axis).values.flip(axis) - milepost
+    return distance.float()
+
+
+def _squared_radii(bounds: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Return (B, *size) squared distances from the middle of the bounds, whose sides are at 1."""
+    middle, half = (bounds.sum(1) - 1).float() / 2, bounds.diff(dim=1)[:, 0].float() / 2
+    total = middle.new_zeros(())
+    for axis, length in enumerate(size):
+        place = (torch.arange(length, device=bounds.device) - middle[:, axis, None]) / half[:, axis, None]
+        total = total + along(place.square(), axis, len(size))
+    return total

@@ -1,0 +1,1 @@
+"""Mean shift in position and colour."""

@@ -1,0 +1,109 @@
+"""What no pixel can tell alone, read from a coarse grid of samples: light, noise, ghosts and shadows.
+
+Samples of frames and of the `scene`, the background picture, are (C, B, h, w) in 8-bit units. A `tolerance` or
+`deviation` is (B, 1, 1). Only medians and integer sums gather samples, so results are the same on every device and
+for any number of streams, and nothing waits for the device.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.image.morphology import window_sums
+from gpuseg.ops.video import background, survey
+
+GRID = 60 * 80  # about this many samples, whatever the frame's size
+SPARSE = (..., slice(None, None, 3), slice(None, None, 3))  # a ninth of them is enough for a median
+
+LEAST_GAIN = 0.02  # smaller changes of light wait until they have added up
+MOST_GAIN = 5  # beyond this factor, too little of the scene is left to scale
+NEAR, FAR = 5, 15  # radii, in samples, within which outlines count; far ones decide inside large regions
+GHOST_HASTE = 30  # times the learning rate
+MOST_GHOST_RATE = 0.2
+NEW_SCENE = 0.7  # the share of the view past which a lasting change is no object
+
+TEXTURE_PIXELS = 4  # texture is compared over this distance at least, as nearer pixels differ mostly by noise
+TEXTURE_RADIUS = 2  # in strides of that length
+
+
+def spacing(height: int, width: int) -> int:
+    """Return the pixels from one sample to the next."""
+    return max(1, round(math.sqrt(height * width / GRID)))
+
+
+def sampled(frames: Tensor) -> Tensor:
+    step = spacing(*frames.shape[-2:])
+    return frames[..., ::step, ::step].contiguous()
+
+
+def cell_shape(streams: int, height: int, width: int) -> tuple[int, int, int]:
+    step = spacing(height, width)
+    return streams, math.ceil(height / step), math.ceil(width / step)
+
+
+def ceiling(samples: Tensor) -> Tensor:
+    """Return the (B, 1, 1) level at which each camera clips: white, unless its floats go beyond."""
+    brightest = samples.amax((0, 2, 3))[:, None, None]
+    return torch.full_like(brightest, 255).masked_fill_(brightest > 255, torch.inf)
+
+
+def light_gain(samples: Tensor, scene: Tensor, tolerance: Tensor, ceiling: Tensor) -> Tensor:
+    """Return the (C, B, 1, 1) factors by which the light has changed; ones unless they explain most of the view."""
+    samples, scene = samples[SPARSE], scene[SPARSE]
+    ratios = (samples.clamp(min=1) / scene.clamp(min=1)).flatten(2)
+    # Clipped samples say nothing of the gain, so they are shared out between both sides of the median.
+    clipped = (samples >= ceiling).flatten(2)
+    sides = clipped.cumsum(2).bitwise_and_(1).mul_(2 * MOST_GAIN)
+    gain = _median(torch.where(clipped, sides, ratios))[..., None, None]
+    unusable = ((gain - 1).abs_() <= LEAST_GAIN) | (gain.clamp(1 / MOST_GAIN, MOST_GAIN) != gain)
+    gain.masked_fill_(unusable, 1)
+    if background.skips_work(samples) and unusable.all():
+        return gain
+    unexplained = survey.differs(samples, torch.minimum(scene * gain, ceiling), tolerance)
+    return gain.masked_fill_(unexplained.sum((1, 2), keepdim=True) >= unexplained[0].numel() / 2, 1)
+
+
+def noise_level(samples: Tensor, previous: Tensor) -> Tensor:
+    """Return the (B, 1, 1) deviation of Gaussian noise, from the median difference between two frames."""
+    differences = (samples[SPARSE] - previous[SPARSE]).abs_().transpose(0, 1).flatten(1)
+    return _median(differences)[:, None, None] * (1 / (0.6745 * math.sqrt(2)))
+
+
+class Changes(NamedTuple):
+    objects: Tensor  # (B, h, w) bool, with their surroundings
+    ghosts: Tensor  # (B, h, w) likewise: places that an object has left
+    paused: Tensor  # (B, h, w) likewise: changes that are still, and not known to be ghosts
+    new_scene: Tensor  # (B, 1, 1) bool: most of the view has changed, and is still
+
+
+def changes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Changes:
+    """Tell objects from ghosts, among the places where the frame differs from the scene."""
+    votes = survey.seam_votes(samples, previous, scene, tolerance)
+    objects, ghosts, paused = survey.objects_and_ghosts(votes, *window_sums(votes, (NEAR, FAR)))
+    still = votes[-1] > 0
+    new_scene = still.sum((1, 2), keepdim=True) > int(NEW_SCENE * still[0].numel())
+    return Changes(objects & ~new_scene, ghosts, paused, new_scene)
+
+
+def ghost_rate(learning_rate: float) -> float:
+    return max(learning_rate, min(GHOST_HASTE * learning_rate, MOST_GHOST_RATE))
+
+
+def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor, spacing: int) -> Tensor:
+    """Return (B, h, w) shares of the light below which a dimmed pixel is an object.
+
+    A deep shadow must show the scene's own texture. In colour, where its hue is a second witness, it may be smooth.
+    """
+    stride = math.ceil(TEXTURE_PIXELS / spacing)
+    in_colour = (scene.amax(0) - scene.amin(0)).amax((1, 2), keepdim=True) > deviation
+    votes = survey.shadow_votes(samples, scene, deviation * len(samples) * in_colour, stride)
+    (support,) = window_sums(votes, (TEXTURE_RADIUS * stride,))
+    return torch.full_like(samples[0], survey.FAINT_SHADOW).masked_fill_(support > 0, survey.DEEP_SHADOW)
+
+
+def _median(values: Tensor) -> Tensor:
+    if values.is_cpu:  # on CUDA, torch's deterministic flag refuses `median`
+        return values.median(-1).values
+    return values.sort().values[..., (values.shape[-1] - 1) // 2]

@@ -1,0 +1,239 @@
+"""Shot boundaries of a clip or a stream."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gpuseg._core.calls import retrying
+from gpuseg._core.inputs import Limits
+from gpuseg._core.memory import chunk_length
+from gpuseg._core.parameters import check_flag, check_integer, check_number
+from gpuseg._core.precision import full_precision
+from gpuseg._core.ranges import ValueRange, check_value_range
+from gpuseg.video._clips import check_frames
+from gpuseg.video._range import KEYS, StreamRanges, limits_at
+from gpuseg.video._shots.cuts import context, hard_cuts, unflashed
+from gpuseg.video._shots.fades import MARKS, fade_middles
+from gpuseg.video._shots.thumbnails import SIDE, UNIT, thumbnails
+
+FORMAT_VERSION = 2
+_BYTES_PER_PLANE = 250_000  # working memory for one channel of one frame
+
+
+class Shots(NamedTuple):
+    """Where the shots of many streams start."""
+
+    starts: Tensor  # (B, N) int64 frame numbers, rising; -1 in the padding
+    valid: Tensor  # (B, N) bool
+
+
+class ShotDetector(nn.Module):
+    """`shots` for a stream that arrives in pieces, in constant memory.
+
+    Each call returns the boundaries that have become certain, counted from the stream's start, and `flush` the rest.
+    Together they equal `shots` of the whole, however it is cut into calls. The stream's state is in `state_dict`.
+
+    >>> frames = torch.rand(2, 3, 24, 32, generator=torch.Generator().manual_seed(0)).repeat_interleave(20, 0)
+    >>> detector = ShotDetector()
+    >>> [detector(clip).tolist() for clip in frames.split(10)], detector.flush().tolist()
+    ([[], [], [], [20]], [])
+    """
+
+    format_version: Tensor  # () int64
+    frames_seen: Tensor  # () int64 frames so far
+    layout: Tensor  # int64: (C, H, W) for one stream, (B, C, H, W) for many, empty before the first call
+    recent: Tensor  # (B, context, C, SIDE, SIDE) int32 thumbnails of the latest frames
+    marks: Tensor  # (B, MARKS) int64 progress of a fade
+
+    def __init__(
+        self, *, fades: bool = False, threshold: float = 0.4, max_flash: int = 4, value_range: ValueRange = None
+    ) -> None:
+        super().__init__()
+        self.fades = check_flag("fades", fades)
+        self.threshold = check_number("threshold", threshold, maximum=1)
+        self.max_flash = check_integer("max_flash", max_flash, minimum=0, maximum=16)
+        self.value_range = check_value_range(value_range)
+        self.register_buffer("format_version", torch.tensor(FORMAT_VERSION, device=torch.get_default_device()))
+        self.reset()
+
+    @property
+    def delay(self) -> int:
+        """How many frames must follow the first of a shot before its cut is reported."""
+        return context(self.max_flash)[1]
+
+    def reset(self) -> None:
+        """Forget the stream."""
+        self._ranges = StreamRanges()
+        self.register_buffer("frames_seen", self.format_version.new_zeros(()))
+        self.register_buffer("layout", self.format_version.new_zeros(0))
+        self.register_buffer("marks", self.format_version.new_zeros(0, MARKS))
+        size = (0, sum(context(self.max_flash)), 0, SIDE, SIDE)
+        self.register_buffer("recent", self.format_version.new_zeros(size, dtype=torch.int32))
+
+    def forward(self, frames: Tensor) -> Tensor | Shots:
+        """Take the next (T, C, H, W) frames and return (N,) int64, or (B, T, C, H, W) and return `Shots`."""
+        return _packed(self._feed(frames), single=len(self.layout) < 4)
+
+    def flush(self) -> Tensor | Shots:
+        """End the stream: return the boundaries among its last frames, and reset."""
+        single = len(self.layout) < 4
+        return _packed(self._finish(), single)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in ("fades", "threshold", "max_flash", "value_range"))
+
+    @full_precision
+    def _feed(self, frames: Tensor) -> Tensor:
+        """Return (B, N) boundaries in order, with -1 anywhere among them."""
+        clips, single = check_frames(frames)
+        self._follow([*clips.shape[2:]] if single else [len(clips), *clips.shape[2:]], clips.device)
+        if not clips.numel():
+            return self.frames_seen.new_zeros(len(clips), 0)
+        seen = int(self.frames_seen)
+        frames_seen = self.frames_seen + clips.shape[1]
+        ranges, limits = self._ranges.after(clips.detach(), self.value_range)
+        found, self.recent, self.marks = self._scan(clips.detach(), limits, seen, seen + clips.shape[1])
+        self.frames_seen, self._ranges = frames_seen, ranges
+        return found
+
+    @full_precision
+    def _finish(self) -> Tensor:
+        found = self.frames_seen.new_zeros(len(self.recent) if len(self.layout) else 1, 0)
+        if seen := int(self.frames_seen):
+            filler = torch.zeros_like(self.recent[:, : self.delay, :, :1, :1], dtype=torch.uint8)
+            found, _, _ = self._scan(filler, None, seen, end=seen)
+        self.reset()
+        return found
+
+    def _follow(self, layout: list[int], device: torch.device) -> None:
+        """Move to the frames' device, and start a stream or check that these frames continue it."""
+        started = len(self.layout) > 0
+        if started and (known := self.layout.tolist()) != layout:
+            raise ValueError(
+                f"frames must keep the stream's shape, {tuple(known)} without the time axis, got {tuple(layout)}; "
+                "resize them, or call reset() to start another stream"
+            )
+        if started and self.frames_seen.device != device:
+            self.to(device)
+        if not started:  # there is nothing to move from the default device
+            self.format_version = torch.tensor(FORMAT_VERSION, device=device)
+            self.reset()
+            streams = layout[0] if len(layout) == 4 else 1
+            self.recent = self.recent.new_zeros(streams, self.recent.shape[1], layout[-3], SIDE, SIDE)
+            self.marks = self.marks.new_full((streams, MARKS), -1)
+            self.layout = torch.tensor(layout, device=device)
+            self._ranges = StreamRanges((False,) * streams)
+
+    @retrying
+    def _scan(self, clips: Tensor, limits: Limits, first: int, end: int) -> tuple[Tensor, ...]:
+        """Return the boundaries, `recent` and `marks` after clips numbered from `first`, which are real below `end`."""
+        kept = self.recent.shape[1]  # each chunk repeats the work on these
+        frames = len(clips) * (clips.shape[1] + kept)
+        fitting = chunk_length(clips.device, clips.shape[2] * _BYTES_PER_PLANE, frames, least=kept)
+        length = min(clips.shape[1], fitting)
+        streams = max(1, fitting // (length + kept))
+        results = []
+        for row in range(0, len(clips), streams):
+            rows = slice(row, row + streams)
+            found, recent, marks = [], self.recent[rows], self.marks[rows]
+            for time in range(0, clips.shape[1], length):
+                piece = rows, slice(time, time + length)
+                window = torch.cat([recent, thumbnails(clips[piece], limits_at(limits, *piece))], 1)
+                starts, marks = self._judge(window, marks, first + time, end)
+                recent = window[:, -kept:]
+                found.append(starts)
+            results.append((torch.cat(found, 1), recent, marks))
+        return tuple(map(torch.cat, zip(*results, strict=True)))
+
+    def _judge(self, window: Tensor, marks: Tensor, first: int, end: int) -> tuple[Tensor, Tensor]:
+        """Given recent thumbnails and new ones from `first` on, judge the frames `delay` before the new ones."""
+        before, after = context(self.max_flash)
+        numbers = torch.arange(window.shape[1], device=window.device) + (first - before - after)
+        present, judged = (numbers >= 0) & (numbers < end), numbers[before:-after]
+        pictures = window.double().div_(UNIT)
+        source = unflashed(pictures, present, self.max_flash)
+        pictures = pictures[torch.arange(len(window), device=window.device)[:, None], source]
+        cuts = hard_cuts(pictures, source, present, self.max_flash, self.threshold)
+        starts = torch.where(cuts, judged, -1)
+        if not self.fades:
+            return starts, marks
+        middles, marks = fade_middles(pictures[:, before : 1 - after], judged, cuts, marks, self.max_flash)
+        return starts.maximum(middles), marks
+
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update(self._ranges.saved(prefix))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        stored = {name: state_dict[prefix + name] for name in self._buffers if prefix + name in state_dict}
+        if not 1 <= (version := int(stored.get("format_version", FORMAT_VERSION))) <= FORMAT_VERSION:
+            raise ValueError(
+                f"state_dict has format version {version}, and this ShotDetector reads 1 to {FORMAT_VERSION}; "
+                "load it with the gpuseg that saved it"
+            )
+        if stored.get("recent", self.recent).shape[1] != self.recent.shape[1]:
+            raise ValueError(
+                f"state_dict was saved with another max_flash than {self.max_flash}; make the detector with the same"
+            )
+        ranges = {key: state_dict[prefix + key] for key in KEYS if prefix + key in state_dict}
+        if len(ranges) != len(KEYS) and stored and version > 1:
+            raise ValueError(f"state_dict of format version {version} must hold {' and '.join(KEYS)}; load it whole")
+        if stored:
+            streams = len(stored.get("recent", self.recent))
+            self._ranges = (
+                StreamRanges.loaded(ranges, streams) if stored.get("frames_seen") else StreamRanges((False,) * streams)
+            )
+        for name, value in stored.items():  # the stream sets their sizes
+            setattr(self, name, getattr(self, name).new_empty(value.shape))
+        buffers = {key: value for key, value in state_dict.items() if key.removeprefix(prefix) not in KEYS}
+        super()._load_from_state_dict(buffers, prefix, *rest)
+        self.format_version = torch.full_like(self.format_version, FORMAT_VERSION)
+
+
+def shots(
+    frames: Tensor | Iterable[Tensor],
+    *,
+    fades: bool = False,
+    threshold: float = 0.4,
+    max_flash: int = 4,
+    value_range: ValueRange = None,
+) -> Tensor | Shots:
+    """Return the first frame of every shot after the first.
+
+    A cut is a change that stands out from those around it once camera motion is taken out, and across which the
+    pictures' detail correlates by less than `threshold`; raise it for more cuts. Interruptions of up to `max_flash`
+    frames are passed over. `fades` adds the middle of each fade through black or white.
+    `value_range` is (black, white); by default each stream takes it from its first frame that is not flat.
+
+    (T, C, H, W) frames give (N,) int64, and (B, T, C, H, W) give `Shots`. An iterable holds consecutive clips of one
+    video, or of one batch, and is read in constant memory.
+
+    >>> pictures = torch.rand(3, 3, 24, 32, generator=torch.Generator().manual_seed(0))
+    >>> frames = pictures.repeat_interleave(10, 0)
+    >>> frames[15] = 1  # a flash
+    >>> shots(frames)
+    tensor([10, 20])
+    """
+    detector = ShotDetector(fades=fades, threshold=threshold, max_flash=max_flash, value_range=value_range)
+    is_stream = isinstance(frames, Iterable) and not isinstance(frames, str | bytes) and not hasattr(frames, "shape")
+    found: list[Tensor] = []
+    for clip in frames if is_stream else [frames]:
+        found.append(detector._feed(clip))  # type: ignore[arg-type]
+        if len(found) > 64:  # drop the frames without a boundary now and then
+            found = [_compacted(torch.cat(found, 1))]
+    single = len(detector.layout) < 4
+    return _packed(torch.cat([*found, detector._finish()], 1), single)
+
+
+def _compacted(found: Tensor) -> Tensor:
+    """Move the -1s of (B, N) to the end of each row, and drop the columns that hold nothing else."""
+    missing = found < 0
+    width = int((~missing).sum(1).max()) if found.numel() else 0
+    return found.gather(1, missing.byte().argsort(dim=1, stable=True)[:, :width])
+
+
+def _packed(found: Tensor, single: bool) -> Tensor | Shots:
+    starts = _compacted(found)
+    return starts[0] if single else Shots(starts, starts >= 0)
