@@ -12,9 +12,8 @@ from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import grabcut
 from tests.support import data
 from tests.support.counters import count
-from tests.support.cutouts import FOLDER, error, examples
+from tests.support.cutouts import FOLDER, OBJECT, error, examples
 
-OBJECT, UNSCORED = 255, 128  # in the truth
 BSDS_OBJECTS = 6  # OpenCV takes a second or more for each
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 from tests.support import data
 
 FOLDER = data.FOLDER / "grabcut"
+OBJECT, UNSCORED = 255, 128  # in the truth
 
 
 def examples():

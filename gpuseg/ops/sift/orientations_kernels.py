@@ -1,4 +1,4 @@
-"""Triton twin of `orientations.py`: a program takes a few keypoints, and each one's square a run of samples at a time."""
+"""Triton twin of `orientations.py`: a program takes a few keypoints, and each square a run of samples at a time."""
 
 import torch
 import triton
