@@ -7,7 +7,7 @@ from pathlib import Path
 
 def check_output(path: Path, suffixes: tuple[str, ...], inputs: list[Path], software: str, overwrite: bool) -> None:
     """Refuse another suffix, an input and, unless `overwrite`, a file that `software` did not write."""
-    from gpuseg.io.images.encode import software_of
+    from gpuseg.io.results.makers import maker_of
 
     try:
         if path.is_dir() or path.suffix.lower() not in suffixes:
@@ -17,7 +17,7 @@ def check_output(path: Path, suffixes: tuple[str, ...], inputs: list[Path], soft
             return
         if any(given.exists() and path.samefile(given) for given in inputs):
             raise ValueError(f"the picture would replace the input {path}; choose another --output")
-        if not overwrite and software_of(path) != software:
+        if not overwrite and maker_of(path) != software:
             raise ValueError(f"{path} is in the way, and {software} did not write it; move it or pass --overwrite")
     except (OSError, RuntimeError) as error:  # the latter is a loop of links, before Python 3.13
         raise ValueError(f"cannot write to {path}: {getattr(error, 'strerror', error)}") from error

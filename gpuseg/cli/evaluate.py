@@ -14,7 +14,7 @@ from gpuseg.cli.report import say
 from gpuseg.cli.segment import REFUSED, SOME_FAILED
 
 if TYPE_CHECKING:
-    from gpuseg.jobs.evaluate._job import EvaluateJob, Scored
+    from gpuseg.jobs import EvaluateJob, Scored
 
 HEADINGS = {
     "covering": "Covering",
@@ -39,7 +39,7 @@ def evaluate(
 ) -> None:
     """Score label maps against annotations: LABELS/a/cat.jpg.png against TRUTH/a/cat.mat or cat.png."""
     with exiting_with(REFUSED, "the label maps"):
-        from gpuseg.jobs.evaluate._job import EvaluateJob, overall
+        from gpuseg.jobs import EvaluateJob, overall
 
         job = EvaluateJob(labels, truth, tolerance=tolerance, ignore=ignore, device=device)
         results, errors = _run(job)
@@ -55,7 +55,7 @@ def evaluate(
 
 
 def _run(job: "EvaluateJob") -> tuple[list["Scored"], list[str]]:
-    from gpuseg.jobs.evaluate._job import Failure
+    from gpuseg.jobs import Failure
 
     results, errors = [], []
     console = Console(stderr=True, soft_wrap=True)

@@ -8,17 +8,17 @@ import loky
 import torch
 
 
-def choose_device(name: str, seat: int | None = None) -> torch.device:
+def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     """Return the device called `name`; "auto" is CUDA where there is one, and otherwise the CPU.
 
-    Processes that share a machine each pass their own `seat`, from 0, and get its CUDA devices in turn.
+    Processes that share a machine each pass their own `local_rank`, from 0, and get its CUDA devices in turn.
     """
     index = check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name != "cpu" and index >= (count := torch.cuda.device_count()):
         raise ValueError(f"device {name} is not available: PyTorch finds {count} CUDA device(s); use cpu or auto")
-    return torch.device("cuda", seat % count) if name == "cuda" and seat is not None else torch.device(name)
+    return torch.device("cuda", local_rank % count) if name == "cuda" and local_rank is not None else torch.device(name)
 
 
 def check_device_name(name: str) -> int:

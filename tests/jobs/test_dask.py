@@ -134,9 +134,9 @@ def test_workers_on_one_machine_take_different_gpus_however_they_number_them(mon
     def gpu_of_a_worker_that_sees(gpus):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid=gpus[index]))
-        return gpus[choose_device("cuda", _dask._seat.__wrapped__()).index]
+        return gpus[choose_device("cuda", _dask._local_rank.__wrapped__()).index]
 
     monkeypatch.setattr(_dask.tempfile, "gettempdir", lambda: tmp_path)
     for views, taken in ((["abc"] * 4, "abca"), (["abcd", "bcda", "cdab", "dabc"], "abcd"), (["ab", "cd"], "ac")):
-        with _dask._seat_lock:  # which frees the seats as it ends
+        with _dask._rank_lock:  # which frees the local ranks as it ends
             assert "".join(map(gpu_of_a_worker_that_sees, views)) == taken

@@ -130,7 +130,7 @@ def test_a_full_disk_stops_the_run_with_one_message(code, words, monkeypatch):
 def test_processes_on_one_machine_take_its_devices_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [str(_device.choose_device("auto", seat)) for seat in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [str(_device.choose_device("auto", rank)) for rank in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert [str(_device.choose_device(name, 1)) for name in ("cpu", "cuda:0")] == ["cpu", "cuda:0"]
 
 

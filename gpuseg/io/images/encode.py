@@ -2,14 +2,10 @@
 
 import zlib
 from io import BytesIO
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import tifffile
 from PIL import Image, PngImagePlugin
-
-from gpuseg.io._files import is_tiff, open_header, reading
 
 LONGEST_JPEG_SIDE = 65500
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
@@ -39,16 +35,3 @@ def encode_jpeg(planes: np.ndarray, software: str) -> bytes:
     image, encoded = Image.merge("RGB", [Image.fromarray(plane) for plane in planes]), BytesIO()
     image.save(encoded, "JPEG", quality=90, subsampling="4:4:4", comment=software)  # 4:4:4 keeps thin lines sharp
     return encoded.getvalue()
-
-
-def software_of(path: Path) -> str:
-    """Return what a file's header names as its maker; nothing if it names none or cannot be read."""
-    try:
-        with reading(path) as file:
-            if is_tiff(file):
-                with tifffile.TiffFile(file) as tiff:
-                    return tiff.pages.first.software
-            header = open_header(file).info
-            return header.get("Software") or header.get("comment", b"").decode("latin-1")
-    except (OSError, ValueError):
-        return ""

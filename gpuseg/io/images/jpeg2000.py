@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 
 from gpuseg.io.images.boxes import boxes
-from gpuseg.io.images.raster import Raster, check_samples, split_alpha, stretch, unpremultiplied
+from gpuseg.io.images.raster import Raster, check_samples, rgb_of_cmyk, split_alpha, stretch, unpremultiplied
 
 CODESTREAM_START = b"\xff\x4f\xff\x51"
 # Neither imagecodecs nor Pillow reports the depth or what a band means, so these fixed fields are read here.
@@ -36,8 +36,7 @@ def decode(data: bytes) -> Raster:
     else:
         colors, alpha = (pixels, None) if header.get(b"colr") == INKS else split_alpha(pixels)
     if header.get(b"colr") == INKS:
-        light, white = ~colors, np.iinfo(colors.dtype).max
-        colors = (light[..., :3] * (light[..., 3:4] / white)).round().astype(colors.dtype)
+        colors = rgb_of_cmyk(colors)
     return Raster(colors, alpha, None, False)
 
 

@@ -28,7 +28,7 @@ def medical_library(name: str, what: str) -> ModuleType:
         raise ValueError(f"it is {what}, which needs {name}; install it with pip install 'gpuseg[medical]'") from None
 
 
-class Grid(NamedTuple):
+class VoxelGrid(NamedTuple):
     header: Any
     ending: str = ".nii.gz"
 
@@ -50,7 +50,7 @@ def on_grid(values: np.ndarray, own: object, target: object) -> np.ndarray:
 
     Programs store one volume with its axes in different orders and directions. The identity says nothing of that.
     """
-    if not (isinstance(own, Grid) and isinstance(target, Grid) and values.ndim == 3):
+    if not (isinstance(own, VoxelGrid) and isinstance(target, VoxelGrid) and values.ndim == 3):
         return values
     ours, theirs = own.header.get_best_affine(), target.header.get_best_affine()
     is_stated = [one.header["sform_code"] or one.header["qform_code"] for one in (own, target)]
@@ -64,19 +64,19 @@ def on_grid(values: np.ndarray, own: object, target: object) -> np.ndarray:
     return axes.apply_orientation(values.T, turn).T
 
 
-def grid_in(path: Path) -> Grid | None:
+def grid_in(path: Path) -> VoxelGrid | None:
     with reading(path) as file:
-        return Grid(_open(file)[0].header) if is_nifti(file) else None
+        return VoxelGrid(_open(file)[0].header) if is_nifti(file) else None
 
 
-def grid_of(size: tuple[int, ...], affine: np.ndarray) -> Grid:
+def grid_of(size: tuple[int, ...], affine: np.ndarray) -> VoxelGrid:
     """Return the grid of a (D, H, W) volume whose `affine` leads from (x, y, z) to RAS millimetres."""
     header = medical_library("nibabel", "a DICOM volume").Nifti1Header()
     header.set_data_shape(size[::-1])
     header.set_qform(affine, "scanner")
     header.set_sform(affine, "scanner")
     header.set_xyzt_units("mm")
-    return Grid(header)
+    return VoxelGrid(header)
 
 
 def is_nifti(file: BufferedReader) -> bool:
@@ -100,7 +100,7 @@ def decode(file: BufferedReader, volume: bool | None) -> Raster:
     elif stored.dtype.kind == "f" and dtype.kind != "f":  # scaled integers
         stored = stored.astype(np.float32)
     pixels = stored.reshape(width, height, depth, -1, order="F").transpose(2, 1, 0, 3)
-    grid = Grid(image.header)
+    grid = VoxelGrid(image.header)
     if not (depth > 1 if volume is None else volume):
         return Raster(pixels[0], None, None, depth * times > 1, place=grid, is_plain=False)
     zooms = [abs(float(zoom)) for zoom in (*image.header.get_zooms(), 1)[:3]]

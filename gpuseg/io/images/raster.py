@@ -76,6 +76,12 @@ def unpremultiplied(colors: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return (plain if colors.dtype.kind == "f" else plain.round().clip(max=white)).astype(colors.dtype)
 
 
+def rgb_of_cmyk(inks: np.ndarray) -> np.ndarray:
+    """R = (1 - C)(1 - K) and so on, for (..., 4) uint8 or uint16 inks."""
+    light, white = ~inks, np.iinfo(inks.dtype).max
+    return ((light[..., :3].astype(np.uint32) * light[..., 3:4] + white // 2) // white).astype(inks.dtype)
+
+
 def upright(array: np.ndarray, orientation: object) -> np.ndarray:
     """Turn and mirror an (H, W, ...) array as its EXIF orientation says."""
     if orientation in (5, 6, 7, 8):

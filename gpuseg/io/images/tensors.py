@@ -15,7 +15,7 @@ from gpuseg.io.images.dicom import SUFFIXES, find_series, has_dicom_header
 from gpuseg.io.images.encode import encode_jpeg, encode_png
 
 
-class Frame(NamedTuple):
+class MaskedImage(NamedTuple):
     """The first picture of a file, or its volume."""
 
     image: Tensor  # (C, H, W), or (1, C, D, H, W)
@@ -63,18 +63,22 @@ def read_volume(path: FilePath, *, orient: bool = True) -> Tensor:
     return warn_of_notes(path, read_frame(path, orient=orient, volume=True)).image
 
 
-def warn_of_notes(path: FilePath, frame: Frame) -> Frame:
+def warn_of_notes(path: FilePath, frame: MaskedImage) -> MaskedImage:
     for note in frame.notes:
         warnings.warn(f"{path} {note}", stacklevel=3)
     return frame
 
 
-def read_frame(path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False) -> Frame:
+def read_frame(
+    path: FilePath, content: bytes | None = None, *, orient: bool = True, volume: bool = False
+) -> MaskedImage:
     """Read what `read_image` or `read_volume` does, and what it leaves out."""
     path, slices = _series_in(Path(path)) if volume and Path(path).is_dir() else (path, [])
     decoded = decode(path, content, Reading(orient, volume), slices)
     batch, mask = (None,) * volume, decoded.mask
-    return Frame(as_tensor(decoded.pixels[batch]), None if mask is None else as_tensor(mask[batch]), decoded.notes)
+    return MaskedImage(
+        as_tensor(decoded.pixels[batch]), None if mask is None else as_tensor(mask[batch]), decoded.notes
+    )
 
 
 def _series_in(folder: Path) -> tuple[Path, list[str]]:

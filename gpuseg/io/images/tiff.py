@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage,
 
 from gpuseg.io.images import pillow
 from gpuseg.io.images.places import calibration_of, georeference_of, nodata_of
-from gpuseg.io.images.raster import Raster, check_samples, holds_data, stretch, unpremultiplied, upright
+from gpuseg.io.images.raster import Raster, check_samples, holds_data, rgb_of_cmyk, stretch, unpremultiplied, upright
 
 DEVICE_COLORS = (
     PHOTOMETRIC.MINISWHITE,
@@ -217,12 +217,10 @@ def _as_light(samples: np.ndarray, layout: TiffPage) -> np.ndarray:
         colors = (palette >> 8 if palette.max() > 255 else palette).T.astype(np.uint8)
         return colors[samples[..., 0].astype(np.uint16)]
 
-    if layout.photometric not in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
-        return samples
-    light = 1 - samples if samples.dtype.kind == "f" else ~samples
     if layout.photometric == PHOTOMETRIC.MINISWHITE:
-        return light
+        return 1 - samples if samples.dtype.kind == "f" else ~samples
+    if layout.photometric != PHOTOMETRIC.SEPARATED:
+        return samples
     if samples.shape[-1] != 4 or samples.dtype not in (np.uint8, np.uint16):
         raise ValueError(f"it has {samples.shape[-1]} inks of {samples.dtype}; save it as RGB or as CMYK")
-    white = np.iinfo(samples.dtype).max
-    return ((light[..., :3].astype(np.uint32) * light[..., 3:] + white // 2) // white).astype(samples.dtype)
+    return rgb_of_cmyk(samples)

@@ -9,8 +9,7 @@ PNG, TIFF, NIFTI, OVERLAY = ".png", ".tif", ".nii.gz", ".overlay.jpg"  # each is
 LABEL_ENDINGS = (PNG, TIFF, NIFTI)
 SEGMENTS = ".segments.npz"  # added to a sample's key, inside a shard
 SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz")  # the compressed ones so that they are refused for what they are
-FOREGROUND_MARK = "gpuseg foreground"  # in the header of each of that command's masks and overlays, and in its record
-MASKS, MASK_NAME = "masks", re.compile(r"\d{6,}\.png")
+MASKS, MASK_NAME = "masks", re.compile(r"\d{6,}\.png")  # of `gpuseg foreground`
 
 
 def is_shard(name: str) -> bool:

@@ -1,22 +1,20 @@
-"""The header text by which a result names its image, that image's content, and the settings."""
+"""The header text by which a result names its image, that image's content, and the settings.
+
+After the command's name, it has the image's path as a JSON string, and then the fingerprint as a JSON object.
+"""
 
 import hashlib
 import json
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuseg.io._files import reading
-from gpuseg.io.images.encode import software_of
-from gpuseg.io.images.nifti import software_in
-from gpuseg.io.results.layout import FOREGROUND_MARK, NIFTI, PNG, image_of, is_result_name, is_shard
-from gpuseg.io.results.tar import comment_of
+from gpuseg.io.results.layout import PNG, image_of, is_result_name
+from gpuseg.io.results.makers import FOREGROUND, SEGMENT, maker_of
 
-MARK = "gpuseg segment "  # the image's path follows as a JSON string, and then the fingerprint as a JSON object
 REVISION = 2  # of how files are read and scaled. Revision 1 took every dtype at its full range, and ignored metadata.
 LARGEST_READ = 2**24
 CLOCK_TICK = 2  # seconds: on the coarsest file systems, two changes this close may get the same time
@@ -62,7 +60,7 @@ class ImageFile:
         """Return the header text for its results. `way_back` leads from their folder to this file's."""
         fingerprint = {"bytes": self.size, "sha256": self.sha256, "stamp": self._stamp, "revision": REVISION, **terms}
         self.check_unchanged()
-        return f"{MARK}{json.dumps(way_back + self.path.name)} {json.dumps(fingerprint)}"
+        return f"{SEGMENT}{json.dumps(way_back + self.path.name)} {json.dumps(fingerprint)}"
 
     def gave(self, result: Path, terms: Mapping[str, object]) -> int:
         """Return the revision that made `result` from this content, wherever that lay, on these terms; or else 0."""
@@ -91,7 +89,7 @@ def way_between(results: Path, images: Path) -> str:
 
 def read_mark(result: Path) -> Mark | None:
     """Return a file's mark, or None if no run wrote it."""
-    return _parse(_software(result))
+    return _parse(maker_of(result))
 
 
 def source_of(result: Path) -> Path | None:
@@ -101,13 +99,13 @@ def source_of(result: Path) -> Path | None:
 
 def is_result(path: Path) -> bool:
     """Tell whether a file is a run's label map or overlay: by its name, and then by its header."""
-    return is_result_name(path.name) and _goes_by_its_name(path, _software(path))
+    return is_result_name(path.name) and _goes_by_its_name(path, maker_of(path))
 
 
 def is_own(path: Path) -> bool:
     """Tell whether a file is a result of `gpuseg segment`, or a mask of `gpuseg foreground`."""
-    software = _software(path) if is_result_name(path.name) else ""
-    return _goes_by_its_name(path, software) or (path.suffix == PNG and software == FOREGROUND_MARK)
+    software = maker_of(path) if is_result_name(path.name) else ""
+    return _goes_by_its_name(path, software) or (path.suffix == PNG and software == FOREGROUND)
 
 
 def _goes_by_its_name(path: Path, software: str) -> bool:
@@ -116,20 +114,11 @@ def _goes_by_its_name(path: Path, software: str) -> bool:
     return mark is not None and ("." in stem or stem == mark.image.rpartition("/")[2])
 
 
-def _software(path: Path) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113, as this never raises
-        return ""
-    if path.name.endswith(NIFTI):
-        with suppress(OSError, ValueError), reading(path) as file:
-            return software_in(file)
-    return comment_of(path) if is_shard(path.name) else software_of(path)
-
-
 def _parse(text: str) -> Mark | None:
-    if not text.startswith(MARK):
+    if not text.startswith(SEGMENT):
         return None
     try:
-        image, end = json.JSONDecoder().raw_decode(text, len(MARK))
+        image, end = json.JSONDecoder().raw_decode(text, len(SEGMENT))
         fingerprint = json.loads(text[end:] or "{}")
     except ValueError:
         return None

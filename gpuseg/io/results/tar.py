@@ -76,15 +76,11 @@ def encode_comment(text: str) -> bytes:
     return tarfile.TarInfo.create_pax_global_header({"comment": text})
 
 
-def comment_of(path: Path) -> str:
-    """Return the text of `encode_comment`; nothing if the archive has none or cannot be read."""
-    try:
-        with reading(path) as file:
-            header = tarfile.TarInfo.frombuf(file.read(BLOCK), "utf-8", "surrogateescape")
-            records = file.read(min(header.size, COPY_BYTES)) if header.type == tarfile.XGLTYPE else b""
-            return records.partition(b" comment=")[2].partition(b"\n")[0].decode()
-    except (OSError, ValueError):
-        return ""
+def comment_in(file: BinaryIO) -> str:
+    """Return the text of `encode_comment`, or nothing if the archive has none."""
+    header = tarfile.TarInfo.frombuf(file.read(BLOCK), "utf-8", "surrogateescape")
+    records = file.read(min(header.size, COPY_BYTES)) if header.type == tarfile.XGLTYPE else b""
+    return records.partition(b" comment=")[2].partition(b"\n")[0].decode()
 
 
 def write_splice(original: Path, copy: Path, splice: Splice) -> None:

@@ -6,8 +6,8 @@ from decimal import Decimal
 from pathlib import Path
 
 from gpuseg.io._files import IMAGE_SUFFIXES
-from gpuseg.io.images.encode import software_of
 from gpuseg.io.images.tensors import read_frame
+from gpuseg.io.results.marks import is_result
 from gpuseg.io.video.frame import Header, TimedFrame
 
 INTEGER = r"\d+"
@@ -51,4 +51,4 @@ def in_natural_order(names: list[str]) -> list[str]:
 def _is_frame(path: Path) -> bool:
     if path.name.startswith(".") or path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
         return False
-    return not ("." in path.stem and software_of(path).startswith("gpuseg segment "))  # results beside their images
+    return not ("." in path.stem and is_result(path))  # results beside their images

@@ -51,7 +51,7 @@ class Stack(NamedTuple):
         return weight((self.images.shape[-1], *self.images.shape[1:-1]))
 
 
-class Batch(NamedTuple):
+class BatchLayout(NamedTuple):
     stacks: list[Stack]
     input_bytes: int
     output_bytes: int
@@ -99,7 +99,7 @@ def overlay_size(size: Size, spacing: Sequence[float] | None) -> Size:
     return max(height, depth), 2 * width + height + 2 * GAP
 
 
-def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool, spacing: Sequence[float] | None) -> Batch:
+def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool, spacing: Sequence[float] | None) -> BatchLayout:
     inputs, outputs, stacks = _Allocator(), _Allocator(), []
     for items in _stacks(images, limits):
         first, sizes = images[items[0]], [images[item].pixels.shape[1:] for item in items]
@@ -116,10 +116,10 @@ def lay_out(images: dict[int, Loaded], limits: Limits, overlays: bool, spacing: 
             first.spacing,
         )
         stacks.append(stack)
-    return Batch(stacks, inputs.used, outputs.used)
+    return BatchLayout(stacks, inputs.used, outputs.used)
 
 
-def fill(batch: Batch, images: dict[int, Loaded], memory: np.ndarray) -> None:
+def fill(batch: BatchLayout, images: dict[int, Loaded], memory: np.ndarray) -> None:
     def place(rows: np.ndarray, stack: Stack, field: str, padding: int) -> None:
         for row, item, size in zip(rows, stack.items, stack.sizes, strict=True):
             if row.shape[-len(size) :] != size:

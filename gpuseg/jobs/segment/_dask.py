@@ -39,7 +39,7 @@ TASKS_PER_THREAD = 2  # in flight: one running, and one ready to follow it
 SECONDS_TO_CONNECT, SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_COUNTS = 10, 0.02, 1
 EMPTY_COUNTS_BEFORE_NOTE = 10
 
-_seat_lock = ExitStack()  # held for as long as a worker's process lives
+_rank_lock = ExitStack()  # held for as long as a worker's process lives
 _idle: dict[tuple[bytes, int], tuple[Pipeline, threading.Timer]] = {}  # by job and thread
 
 
@@ -145,7 +145,7 @@ def _work(job: bytes, task: bytes, threads_by_host: dict[str, int], images: int)
     else:
         _, work, device = pickle.loads(job)
         pipeline = Pipeline(
-            work, choose_device(device, _seat() if torch.cuda.device_count() > 1 else None), images, cores
+            work, choose_device(device, _local_rank() if torch.cuda.device_count() > 1 else None), images, cores
         )
     reports = list(pipeline.run(pickle.loads(task)))
     timer = threading.Timer(SECONDS_KEPT_IDLE, _close_idle, [key])
@@ -161,16 +161,16 @@ def _close_idle(key: tuple[bytes, int]) -> None:
 
 
 @cache
-def _seat() -> int:
-    """Return the first seat that no other worker on this machine holds. One that dies leaves its own free.
+def _local_rank() -> int:
+    """Return the first local rank that no other worker on this machine holds. One that dies leaves its own free.
 
-    A seat goes by its GPU's UUID, as workers may number the GPUs differently: Dask-CUDA rotates the list.
+    Its lock goes by its GPU's UUID, as workers may number the GPUs differently: Dask-CUDA rotates the list.
     """
-    for seat in count():
-        turn, index = divmod(seat, torch.cuda.device_count())
+    for rank in count():
+        turn, index = divmod(rank, torch.cuda.device_count())
         gpu = torch.cuda.get_device_properties(index).uuid
         path = Path(tempfile.gettempdir(), f"gpuseg-{getpass.getuser()}-{gpu}-{turn}")
         path.touch()
-        if _seat_lock.enter_context(locked(path, exclusive=True, wait=False)):
+        if _rank_lock.enter_context(locked(path, exclusive=True, wait=False)):
             break
-    return seat
+    return rank

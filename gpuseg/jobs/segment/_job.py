@@ -99,8 +99,8 @@ class SegmentJob:
         def check() -> str:
             check_device_name(device)
             count = None if workers is None else check_integer("workers", workers, minimum=0, maximum=MOST_WORKERS)
-            seat = self._ranks.local_rank if self._ranks else None
-            self.device = choose_device(device if scheduler is None else "cpu", seat)
+            local_rank = self._ranks.local_rank if self._ranks else None
+            self.device = choose_device(device if scheduler is None else "cpu", local_rank)
             spacing: Any = parameters.get("spacing")
             for_volumes = len(() if spacing is None else spacing) == 3 or parameters.get("connectivity") in (6, 26)
             self._expects_volumes = for_volumes and not volumes

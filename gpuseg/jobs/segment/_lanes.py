@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from gpuseg._core.sizes import host_bytes
 from gpuseg.io.results.listing import Source
 from gpuseg.jobs._outcome import Outcome
-from gpuseg.jobs.segment._batch import Batch
+from gpuseg.jobs.segment._batch import BatchLayout
 from gpuseg.jobs.segment._buffer import Buffer, SharedBuffer
 from gpuseg.jobs.segment._output import sweep_beside
 from gpuseg.jobs.segment._plan import Plan
@@ -42,7 +42,7 @@ class Driver:
             self._requests.get()()
         return future.result()
 
-    def segment(self, batch: Batch, buffer: Buffer) -> Causes:
+    def segment(self, batch: BatchLayout, buffer: Buffer) -> Causes:
         """Called by a lane, which makes the copies itself, while the driver computes for another."""
         answer: Future[Causes] = Future()
 

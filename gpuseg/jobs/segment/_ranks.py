@@ -54,11 +54,8 @@ class Ranks:
 
     def __init__(self) -> None:
         if dist.is_initialized():
-            store, self.rank, self.size = (
-                dist.distributed_c10d._get_default_store(),
-                dist.get_rank(),
-                dist.get_world_size(),
-            )
+            world: Any = dist.group.WORLD
+            store, self.rank, self.size = world.get_group_store(), world.rank(), world.size()
         elif "RANK" in os.environ:
             store, self.rank, self.size = next(dist.rendezvous("env://", timeout=timedelta(seconds=SECONDS_OF_SILENCE)))
         else:

@@ -11,11 +11,12 @@ import numpy as np
 
 from gpuseg.io._files import despite_sweeps, write_file
 from gpuseg.io.images.decode import Decoded, decode, sidecar_of
-from gpuseg.io.images.encode import encode_jpeg, software_of
+from gpuseg.io.images.encode import encode_jpeg
 from gpuseg.io.images.places import Place, encode_tiff
 from gpuseg.io.results.label_files import as_png, fits_png, is_whole, read_label_array
 from gpuseg.io.results.layout import LABEL_ENDINGS, OVERLAY, PNG, TIFF
 from gpuseg.io.results.listing import Listing, Source
+from gpuseg.io.results.makers import maker_of
 from gpuseg.io.results.marks import REVISION, ImageFile, is_own, is_result, read_mark, source_of, way_between
 from gpuseg.io.results.walk import identity, suffix_of
 from gpuseg.jobs._outcome import Outcome
@@ -141,7 +142,7 @@ class Results:
             not has_overlay
             and (path := _existing(stem, OVERLAY).get(OVERLAY))
             and is_result(path)
-            and software_of(path) != mark
+            and maker_of(path) != mark
         ):
             stale.append(path)
         for path in [*new, *stale]:

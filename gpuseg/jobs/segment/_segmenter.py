@@ -18,7 +18,7 @@ from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
 from gpuseg.jobs._methods import hierarchy
-from gpuseg.jobs.segment._batch import GAP, Batch, Size, Span, Stack, corner, shown_sides
+from gpuseg.jobs.segment._batch import GAP, BatchLayout, Size, Span, Stack, corner, shown_sides
 
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch
@@ -38,7 +38,7 @@ class Segmenter:
         self._options = current_options()._asdict()
         self._max_pixels = math.inf
 
-    def __call__(self, batch: Batch, inputs: Bytes, outputs: Bytes) -> Causes:
+    def __call__(self, batch: BatchLayout, inputs: Bytes, outputs: Bytes) -> Causes:
         """Fill `outputs`. The bytes may lie on the device or, if it had no room for them, on the host."""
         work = partial(self._isolating, inputs=torch.as_tensor(inputs, device=_device_of(inputs)), outputs=outputs)
         together = (

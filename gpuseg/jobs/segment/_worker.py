@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gpuseg.io.results.listing import Source
 from gpuseg.io.results.tar import Splice, write_splice
 from gpuseg.jobs._outcome import Outcome, stop_if_full
-from gpuseg.jobs.segment._batch import Batch, Limits, Loaded, corner, fill, lay_out, weight
+from gpuseg.jobs.segment._batch import BatchLayout, Limits, Loaded, corner, fill, lay_out, weight
 from gpuseg.jobs.segment._buffer import Buffer
 from gpuseg.jobs.segment._plan import Plan
 from gpuseg.jobs.segment._results import Results, Ticket
@@ -33,7 +33,7 @@ class Worker:
         self._plan, self._limits, self._buffer, self._segmenter = plan, limits, buffer, segmenter
         self._results = Results(plan)
 
-    def read(self, items: Sequence[Item]) -> Batch:
+    def read(self, items: Sequence[Item]) -> BatchLayout:
         """Read one batch from the start of `items`."""
         self._done: list[Done] = []
         self._tickets: dict[int, tuple[Item, Ticket]] = {}

@@ -12,15 +12,14 @@ from torch import Tensor
 
 from gpuseg.io import Video
 from gpuseg.io._files import write_file, writing
-from gpuseg.io.images.encode import encode_png, software_of
-from gpuseg.io.results.layout import FOREGROUND_MARK as MARK
+from gpuseg.io.images.encode import encode_png
 from gpuseg.io.results.layout import MASK_NAME, MASKS
 from gpuseg.io.results.locks import locked
+from gpuseg.io.results.makers import FOREGROUND, TIMES_HEADER, maker_of
 from gpuseg.io.video.clips import require_pyav
 
 FORMAT_VERSION = 1
 RECORD, TIMES, OVERLAY = "foreground.json", "times.csv", "overlay.mp4"
-TIMES_HEADER = b"frame,seconds,mask\n"
 ROOM_FOR_NOTES = 1024  # bytes by which the record may grow during a run
 PART_NAME = re.compile(r"(\d{6,}\.png|foreground\.json|times\.csv|overlay\.mp4)\.[0-9a-f]{12}\.part")
 
@@ -66,9 +65,10 @@ class ForegroundOutput:
         for path in earlier:
             if path.exists() and path.samefile(self._video.path):
                 raise ValueError(f"the results would replace the input {path}; choose another output folder")
-            if not _is_result(path):
+            is_named_so = path.parent == folder or MASK_NAME.fullmatch(path.name)
+            if not (PART_NAME.fullmatch(path.name) or (is_named_so and maker_of(path) == FOREGROUND)):
                 raise ValueError(
-                    f"{path} is in the way, and {MARK} did not write it; move it or choose another output folder"
+                    f"{path} is in the way, and {FOREGROUND} did not write it; move it or choose another output folder"
                 )
         if earlier and not overwrite:
             raise ValueError(
@@ -83,7 +83,7 @@ class ForegroundOutput:
         if self._record is None:
             self._open_files()
         for index, (mask, time) in enumerate(zip(masks.byte().mul_(255).numpy(), times, strict=True)):
-            self._write_mask(encode_png(mask, MARK, flat=True), time)
+            self._write_mask(encode_png(mask, FOREGROUND, flat=True), time)
             if pictures is not None:
                 if self.frames == 1:  # an overlay without frames would be no video
                     self._open_overlay()
@@ -127,7 +127,7 @@ class ForegroundOutput:
         from gpuseg.io.video.writer import writing_video
 
         _, height, width = self._video.shape
-        overlay = writing_video(self._folder / OVERLAY, height, width, self._video.pixel_aspect, MARK)
+        overlay = writing_video(self._folder / OVERLAY, height, width, self._video.pixel_aspect, FOREGROUND)
         self._writer = self._streams.enter_context(overlay)
 
     def _occupants(self) -> list[Path]:
@@ -148,7 +148,12 @@ class ForegroundOutput:
 
     def _record_text(self, complete: bool) -> bytes:
         _, height, width = self._video.shape
-        record = {"format_version": FORMAT_VERSION, "software": MARK, "video": str(self._video.path), **self._settings}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "software": FOREGROUND,
+            "video": str(self._video.path),
+            **self._settings,
+        }
         record |= {"width": width, "height": height, "start": self._video.start}
         record |= {"frames": self.frames, "complete": complete}
         record |= {"damaged": self._video.damaged, "notes": self._video.notes}
@@ -158,24 +163,3 @@ class ForegroundOutput:
 def _is_clutter(name: str) -> bool:
     """Tell the files that a file browser leaves in any folder that it shows."""
     return name.startswith(".") or name in ("Thumbs.db", "desktop.ini")
-
-
-def _is_result(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    if PART_NAME.fullmatch(path.name):
-        return True
-    if path.name == RECORD:
-        try:
-            return json.loads(path.read_bytes())["software"] == MARK
-        except (ValueError, LookupError, TypeError):
-            return False
-    if path.name == TIMES:
-        with path.open("rb") as file:
-            return file.read(len(TIMES_HEADER)) == TIMES_HEADER
-    if path.name == OVERLAY:
-        require_pyav(f"recognising {path}")
-        from gpuseg.io.video.writer import comment_of
-
-        return comment_of(path) == MARK
-    return bool(MASK_NAME.fullmatch(path.name)) and software_of(path) == MARK

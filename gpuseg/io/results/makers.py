@@ -1,0 +1,51 @@
+"""Which command wrote a file. Every file of ours says so in its header, and no other is ever replaced unasked."""
+
+import json
+import os
+from io import BufferedReader
+from pathlib import Path
+
+import tifffile
+
+from gpuseg.io._files import is_tiff, open_header, reading
+from gpuseg.io.images.nifti import software_in
+from gpuseg.io.results.layout import NIFTI, is_shard
+from gpuseg.io.results.tar import comment_in
+
+SEGMENT = "gpuseg segment "  # a mark follows; see marks.py
+FOREGROUND = "gpuseg foreground"
+TIMES_HEADER = b"frame,seconds,mask\n"  # of that command's times.csv, which has no room for a name
+
+
+def maker_of(path: Path) -> str:
+    """Return what a file names as its maker; nothing if it names none or cannot be read."""
+    if not os.path.isfile(path):  # noqa: PTH113, as this never raises
+        return ""
+    if path.suffix == ".mp4":
+        from gpuseg.io.video.clips import require_pyav
+
+        require_pyav(f"recognising {path}")
+        from gpuseg.io.video.writer import comment_of
+
+        return comment_of(path)
+    try:
+        with reading(path) as file:
+            return _maker_in(file, path.name)
+    except (OSError, ValueError):
+        return ""
+
+
+def _maker_in(file: BufferedReader, name: str) -> str:
+    if is_shard(name):
+        return comment_in(file)
+    if name.endswith(NIFTI):
+        return software_in(file)
+    if name.endswith(".json"):
+        return json.load(file)["software"]
+    if name.endswith(".csv"):
+        return FOREGROUND if file.read(len(TIMES_HEADER)) == TIMES_HEADER else ""
+    if is_tiff(file):
+        with tifffile.TiffFile(file) as tiff:
+            return tiff.pages.first.software
+    header = open_header(file).info
+    return header.get("Software") or header.get("comment", b"").decode("latin-1")
