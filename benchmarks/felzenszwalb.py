@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 import gpuseg
-from gpuseg._core.labels import renumber
+from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.segment import felzenszwalb
 from tests.support import data
 from tests.support.counters import count, kernel_path

@@ -47,7 +47,7 @@ class EdgeList:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PixelGraph:
     """The pixels of a batch as one graph, as `ops.grid` lays it out."""
 
     key: Tensor  # (directions, N)
@@ -63,7 +63,7 @@ class Grid:
     def picks(self, best: Tensor, label: Tensor | None) -> tuple[Tensor, Tensor]:
         return grid.picks(best, self.steps, label)
 
-    def shortened(self, label: Tensor) -> "Grid":
+    def shortened(self, label: Tensor) -> "PixelGraph":
         return self
 
     def contract(self, label: Tensor, count: int) -> EdgeList:

@@ -7,12 +7,12 @@ that join are those of the single-linkage tree whose smaller side is under `min_
 import torch
 from torch import Tensor
 
-from gpuseg.graph._clusters import number_kept
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components, merge_tree, run_rounds
 from gpuseg.ops.graph import trees
 from gpuseg.ops.graph.keys import position_of
 from gpuseg.ops.reduce.extremes import scatter_min_
+from gpuseg.ops.reduce.numbering import number_kept
 
 
 def merge_small(graph: EdgeList, region: Tensor, size: Tensor, min_size: int) -> Tensor:

@@ -14,7 +14,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
-from gpuseg.graph._keyed import Grid
+from gpuseg.graph._keyed import PixelGraph
 from gpuseg.ops.graph import grid, keys
 from gpuseg.ops.image.blur import gaussian_blur
 
@@ -65,9 +65,9 @@ class Weighting:
         pixels = gaussian_blur(chunk.pixels(white=255), self.sigmas, chunk.mask, chunk.extent)
         return grid.unit_vectors(pixels) if self.cosine else pixels
 
-    def grid(self, chunk: Chunk) -> Grid:
+    def grid(self, chunk: Chunk) -> PixelGraph:
         key = grid.edge_keys(self.vectors(chunk), chunk.mask, self.offsets, self.cosine)
-        return Grid(key, grid.steps_of(self.offsets, chunk.size))
+        return PixelGraph(key, grid.steps_of(self.offsets, chunk.size))
 
 
 @public

@@ -1,20 +1,20 @@
-"""Borůvka rounds: every node picks its lightest edge, and each tree of picks becomes one node, its host."""
+"""Borůvka rounds: every node picks its lightest edge, and each tree of picks becomes one supernode."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuseg.graph._keyed import EdgeList, Grid
+from gpuseg.graph._keyed import EdgeList, PixelGraph
 from gpuseg.ops.graph import pointers
 from gpuseg.ops.reduce.extremes import scatter_min_
 
 
 class Rounds(NamedTuple):
-    """Level 0 is the graph's nodes, and each round adds a level of hosts. Host 0 takes the nodes with no edge."""
+    """Level 0 is the graph's nodes, and each round adds one of supernodes. Supernode 0 takes those with no edge."""
 
     keys: list[Tensor]  # for each level, (n,) the lightest edge that leaves each node
-    hosts: list[Tensor]  # for each level but the last, (n,) int32 nodes of the next
+    supernodes: list[Tensor]  # for each level but the last, (n,) int32 nodes of the next
 
 
 class MergeTree(NamedTuple):
@@ -29,7 +29,7 @@ class MergeTree(NamedTuple):
     levels: list[int]  # the number of nodes in each level, that last node's included
 
 
-def _hosts(parent: Tensor, is_root: Tensor) -> tuple[Tensor, int]:
+def _number_trees(parent: Tensor, is_root: Tensor) -> tuple[Tensor, int]:
     """Number the trees of picks from 1. Return each node's tree, 0 if it picked nothing, and the count."""
     number = is_root.cumsum(0, dtype=torch.int32)
     trees = int(number[-1])
@@ -37,17 +37,17 @@ def _hosts(parent: Tensor, is_root: Tensor) -> tuple[Tensor, int]:
     return number.mul_(is_root).index_select(0, pointers.roots(parent, depth)), trees + 1
 
 
-def run_rounds(graph: EdgeList | Grid, max_rounds: int = 32) -> Rounds:
+def run_rounds(graph: EdgeList | PixelGraph, max_rounds: int = 32) -> Rounds:
     """Run rounds until no edge is left, or for `max_rounds`."""
-    label = None  # the host, in the newest level, of each of the graph's nodes
+    label = None  # the supernode, in the newest level, of each of the graph's nodes
     rounds, open_edges = Rounds([graph.lightest(None, graph.num_nodes)], []), graph
-    while len(rounds.hosts) < max_rounds:
-        host, count = _hosts(*graph.picks(rounds.keys[-1], label))
+    while len(rounds.supernodes) < max_rounds:
+        supernode, count = _number_trees(*graph.picks(rounds.keys[-1], label))
         if count == 1:
             break
-        label = host if label is None else host.index_select(0, label)
-        rounds.hosts.append(host)
-        if len(rounds.hosts) < max_rounds:
+        label = supernode if label is None else supernode.index_select(0, label)
+        rounds.supernodes.append(supernode)
+        if len(rounds.supernodes) < max_rounds:
             open_edges = open_edges.shortened(label)
         rounds.keys.append(open_edges.lightest(label, count))
     return rounds
@@ -57,10 +57,10 @@ def merge_tree(rounds: Rounds) -> MergeTree:
     """Return the single-linkage tree; of rounds that stopped early, its lower part."""
     levels = [len(key) for key in rounds.keys]
     key = torch.cat([*rounds.keys, rounds.keys[0].new_zeros(1)])
-    hosts = [host + sum(levels[: level + 1]) for level, host in enumerate(rounds.hosts)]
-    host = torch.cat([*hosts, key.new_full((levels[-1] + 1,), sum(levels), dtype=torch.int32)])
-    # A pick heavier than its host's own comes after the host has merged, so it joins a later node.
-    return MergeTree(pointers.first_heavier_ancestor(host, key, len(levels)), key, [*levels, 1])
+    above = [supernode + sum(levels[: level + 1]) for level, supernode in enumerate(rounds.supernodes)]
+    supernode = torch.cat([*above, key.new_full((levels[-1] + 1,), sum(levels), dtype=torch.int32)])
+    # A pick heavier than its supernode's own comes after that one has merged, so it joins a later node.
+    return MergeTree(pointers.first_heavier_ancestor(supernode, key, len(levels)), key, [*levels, 1])
 
 
 def components(graph: EdgeList) -> Tensor:
@@ -68,10 +68,10 @@ def components(graph: EdgeList) -> Tensor:
     name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
     merged_into, depth = name.clone(), 0
     while graph.num_edges:
-        host, count = _hosts(*graph.picks(graph.lightest(None, graph.num_nodes), None))
+        supernode, count = _number_trees(*graph.picks(graph.lightest(None, graph.num_nodes), None))
         lowest = name.new_full((count,), len(merged_into))
-        lowest[:1].zero_()  # host 0 is a dummy
-        scatter_min_(lowest, host, name)
-        scatter_min_(merged_into, name, torch.where(host > 0, lowest.index_select(0, host), name))
-        graph, name, depth = graph.contract(host, count), lowest, depth + 1
+        lowest[:1].zero_()  # supernode 0 is a dummy
+        scatter_min_(lowest, supernode, name)
+        scatter_min_(merged_into, name, torch.where(supernode > 0, lowest.index_select(0, supernode), name))
+        graph, name, depth = graph.contract(supernode, count), lowest, depth + 1
     return pointers.roots(merged_into, depth)

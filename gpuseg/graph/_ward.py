@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg.graph._clusters import number_kept
-from gpuseg.graph._keyed import EdgeList, Grid
+from gpuseg.graph._keyed import EdgeList, PixelGraph
 from gpuseg.ops.graph import keys, pointers, ward
+from gpuseg.ops.reduce.numbering import number_kept
 
 # A round's quota is these shares of an image's excess regions and of its target.
 EXCESS_SHARE, TARGET_SHARE = 0.6, 0.1
@@ -27,12 +27,12 @@ class Regions(NamedTuple):
     image: Tensor  # (n,) int32
 
 
-def merge_down_to(target: int, pixels: Grid, vectors: Tensor, inside: Tensor) -> tuple[Tensor, int]:
+def merge_down_to(target: int, pixels: PixelGraph, vectors: Tensor, inside: Tensor) -> tuple[Tensor, int]:
     """Merge each image's (B, N) `inside` pixels, of (B, D, N) `vectors`, until `target` regions or no edges are left.
 
     The first round goes by the grid's own weights. Returns each pixel's int32 region, and a bound on those.
     """
-    graph: EdgeList | Grid = pixels
+    graph: EdgeList | PixelGraph = pixels
     regions, remaining, hosts = _single_pixels(vectors, inside), inside.sum(1), []
     while True:
         excess = (remaining - target).clamp_(min=0)

@@ -8,7 +8,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import scaled_pixels
-from gpuseg._core.labels import MASKED, renumber
+from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.shapes import labels_of_labels
@@ -16,12 +16,12 @@ from gpuseg.graph import _min_size
 from gpuseg.graph._inputs import MAX_NODES
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.ops.graph import keys
-from gpuseg.ops.reduce.numbering import number_by_first
+from gpuseg.ops.reduce.numbering import number_by_first, renumber
 from gpuseg.regions._adjacency import Borders, find_borders
-from gpuseg.regions._maps import Maps
 from gpuseg.regions._parts import connected_parts
 from gpuseg.regions._pool import pool_rows
 from gpuseg.regions._rows import areas, slots_of
+from gpuseg.regions._tables import label_batch
 
 
 @compilable(labels_of_labels)
@@ -96,8 +96,7 @@ def merge_small(
         pixels = None if images is None else scaled_pixels(chunk.images, index != MASKED, white=1)
         return merge_small_rows(index, min_size, pixels, neighbours) if len(index) else index
 
-    maps = Maps(labels, images, "images")
-    return maps.pixels([(chunk.items, stage(chunk)) for chunk in maps.chunks(128, 12)])
+    return label_batch(labels, images).map(stage, bytes_per_pixel=128, bytes_per_value=12)
 
 
 def merge_small_rows(index: Tensor, min_size: int, pixels: Tensor | None, connectivity: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.labels import MASKED
+from gpuseg._core.labels import MASKED, rank_labels
 from gpuseg.ops.elementary import product
 from gpuseg.ops.reduce.pixel_sums import count_pixels
 
@@ -49,15 +49,6 @@ def find_rows(chunk: Chunk, num_regions: int | None = None, table_rows: Tensor |
     index = torch.where(is_ranked[:, None], rank_labels(labels.flatten(1)), labels.flatten(1))
     counts = index.amax(1) + 1
     return Rows(index.view(labels.shape), counts, int(counts.amax()))
-
-
-def rank_labels(labels: Tensor) -> Tensor:
-    """Number the distinct labels in each row of (B, N) from 0, in increasing order, and keep -1."""
-    values, pixel = labels.sort(dim=1)
-    masked = values == MASKED
-    is_new = ~masked
-    is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
-    return torch.empty_like(pixel).scatter_(1, pixel, is_new.cumsum(1).sub_(1).masked_fill_(masked, MASKED))
 
 
 def slots_of(index: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
-from gpuseg.graph._keyed import Grid
+from gpuseg.graph._keyed import PixelGraph
 from gpuseg.graph._ward import merge_down_to
 from gpuseg.ops.graph import grid
 from gpuseg.ops.reduce.numbering import number_by_first
@@ -81,7 +81,7 @@ def superpixel_labels(
     offsets = OFFSETS[len(size)][2 * len(size)]
     jitter = _hashed(axes) * (JITTER * min(compactness / COMPACTNESS, 1))
     jittered = torch.cat([colors, jitter.expand(len(colors), 1, *size)], dim=1)
-    pixels = Grid(grid.edge_keys(jittered, chunk.mask, offsets, False), grid.steps_of(offsets, size))
+    pixels = PixelGraph(grid.edge_keys(jittered, chunk.mask, offsets, False), grid.steps_of(offsets, size))
 
     inside = inside.flatten(1)
     places = torch.stack([axis.flatten().float() * (step / min(steps)) for axis, step in zip(axes, steps, strict=True)])

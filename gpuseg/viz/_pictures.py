@@ -9,10 +9,11 @@ from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import stretched
-from gpuseg._core.labels import MASKED, renumber
+from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.ranges import ValueRange, find_limits, unless_own
 from gpuseg._core.seeds import check_seed
+from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.regions._boundaries import mark_boundaries
 
 LOW_32_BITS = 2**32 - 1

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from gpuseg._core.labels import renumber
 from gpuseg.cluster import Dendrogram, linkage
+from gpuseg.ops.reduce.numbering import renumber
 from tests.samples import same_partition, seeded
 
 

@@ -16,9 +16,9 @@ SEQUENTIAL = ["single", "complete", "average"]
 METHODS = [*SEQUENTIAL, "pair_average", "centroid", "ward"]
 
 
-@pytest.fixture(params=[0, contraction.PAIR_ROUNDS], ids=["hubs-at-once", "pairs-first"])
+@pytest.fixture(params=[0, contraction.PAIR_ROUNDS], ids=["leaders-at-once", "pairs-first"])
 def either_schedule(request, monkeypatch):
-    """Small graphs are finished before hubs take several followers, unless that starts at once."""
+    """Small graphs are finished before leaders take several followers, unless that starts at once."""
     monkeypatch.setattr(contraction, "PAIR_ROUNDS", request.param)
 
 

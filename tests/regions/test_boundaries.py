@@ -3,7 +3,7 @@ import torch
 from skimage.segmentation import find_boundaries
 
 from gpuseg import regions
-from gpuseg._core.labels import renumber
+from gpuseg.ops.reduce.numbering import renumber
 
 
 def random_labels(*shape, low=0, high=3, seed=0):

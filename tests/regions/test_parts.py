@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gpuseg._core.labels import renumber
+from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.regions._parts import connected_parts
 from tests.samples import seeded
 

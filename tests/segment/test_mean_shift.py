@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import max_pool2d
 
-from gpuseg._core.labels import renumber
+from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import mean_shift
 from gpuseg.segment._mean_shift import shift

@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import interpolate, one_hot
 
 from gpuseg import metrics
-from gpuseg._core.labels import renumber
+from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.regions._parts import connected_parts
 from gpuseg.segment import normalized_cut
 from gpuseg.segment._normalized_cut.graphs import Superpixels, _commute_scales

@@ -1,6 +1,6 @@
 """Linkage on a graph, by rounds of contraction.
 
-In a round, every two clusters that are each other's nearest neighbour merge. The heavier is the hub, and in later
+In a round, every two clusters that are each other's nearest neighbour merge. The heavier is the leader, and in later
 rounds it also takes those of its other followers that would be next in turn. A background with a thousand specks
 on it then takes a few rounds and not a thousand. What "nearest" means is left to a `Criterion`.
 """
@@ -19,19 +19,19 @@ PAIR_ROUNDS = 8  # while clusters are small few have many followers, and looking
 
 
 class Joins(NamedTuple):
-    """The J merges of a round. Those of one hub stand together, in the order they are made."""
+    """The J merges of a round. Those of one leader stand together, in the order they are made."""
 
-    hub: Tensor  # (J,) int64
+    leader: Tensor  # (J,) int64
     follower: Tensor  # (J,) int64
     link: Tensor  # (J,) the link between them
-    longest: int  # the most followers that a hub has
+    longest: int  # the most followers that a leader has
 
     def sums_before(self, values: Tensor) -> Tensor:
-        """Sum (J, C) values over the earlier followers of the same hub, in an order that no other hub affects."""
-        sums, step = values.roll(1, 0) * (self.hub == self.hub.roll(1))[:, None], 1
+        """Sum (J, C) values over the earlier followers of the same leader, in an order that no other leader affects."""
+        sums, step = values.roll(1, 0) * (self.leader == self.leader.roll(1))[:, None], 1
         sums[0] = 0
         while step < self.longest - 1:
-            sums[step:] += sums[:-step] * (self.hub[step:] == self.hub[:-step])[:, None]
+            sums[step:] += sums[:-step] * (self.leader[step:] == self.leader[:-step])[:, None]
             step *= 2
         return sums
 
@@ -47,7 +47,7 @@ class Criterion(Protocol):
         """Return the (E,) distance across each link, which is the same for parallel ones."""
 
     def merge(self, joins: Joins) -> Tensor:
-        """Add the followers to their hubs, and return the (J,) heights of those merges."""
+        """Add the followers to their leaders, and return the (J,) heights of those merges."""
 
     def contract(self, label: Tensor, survivors: Tensor) -> None:
         """Keep the clusters listed in `survivors`, and move the links to the (n,) int32 `label` of their ends."""
@@ -69,20 +69,20 @@ def contract_graph(graph: Criterion, valid: Tensor, tolerance: float = 0) -> Mer
         key = code.index_select(0, graph.u).bitwise_xor_(code.index_select(0, graph.v))
         key |= ties.level_of(graph.distances())
         nearest, link, partner = _nearest_neighbours(graph.u, graph.v, key, len(point))
-        is_hub = _hubs(partner, graph.mass)
+        is_leader = _leaders(partner, graph.mass)
         if len(rounds) < PAIR_ROUNDS:
-            hub = is_hub.nonzero().view(-1)
-            joins = Joins(hub, partner.index_select(0, hub), link.index_select(0, hub), 1)
+            leader = is_leader.nonzero().view(-1)
+            joins = Joins(leader, partner.index_select(0, leader), link.index_select(0, leader), 1)
         else:
-            is_next = _next_in_turn(graph.u, graph.v, key, nearest, partner, is_hub, ties)
+            is_next = _next_in_turn(graph.u, graph.v, key, nearest, partner, is_leader, ties)
             joins = _in_order(is_next, nearest, link, partner)
         rounds.append(
-            Merges(point.index_select(0, joins.hub), point.index_select(0, joins.follower), graph.merge(joins))
+            Merges(point.index_select(0, joins.leader), point.index_select(0, joins.follower), graph.merge(joins))
         )
 
         survives = (nearest < NO_PAIR).index_fill_(0, joins.follower, False)
         label, survivors = survives.cumsum(0, dtype=torch.int32).sub_(1), survives.nonzero().view(-1)
-        graph.contract(label.scatter_(0, joins.follower, label.index_select(0, joins.hub)), survivors)
+        graph.contract(label.scatter_(0, joins.follower, label.index_select(0, joins.leader)), survivors)
         point, rank = point.index_select(0, survivors), rank.index_select(0, survivors)
     return Merges.joined(rounds, graph.mass)
 
@@ -97,7 +97,7 @@ def _nearest_neighbours(u: Tensor, v: Tensor, key: Tensor, count: int) -> tuple[
     return nearest, link, torch.arange(count, device=key.device).bitwise_xor_(both_ends)
 
 
-def _hubs(partner: Tensor, mass: Tensor) -> Tensor:
+def _leaders(partner: Tensor, mass: Tensor) -> Tensor:
     """Mark the heavier, or else the lower, of each two clusters that are each other's `partner`."""
     cluster, other_mass = torch.arange(len(partner), device=partner.device), mass.index_select(0, partner)
     leads = (mass > other_mass) | ((mass == other_mass) & (cluster < partner))
@@ -105,14 +105,14 @@ def _hubs(partner: Tensor, mass: Tensor) -> Tensor:
 
 
 def _next_in_turn(
-    u: Tensor, v: Tensor, key: Tensor, nearest: Tensor, partner: Tensor, is_hub: Tensor, ties: Ties
+    u: Tensor, v: Tensor, key: Tensor, nearest: Tensor, partner: Tensor, is_leader: Tensor, ties: Ties
 ) -> Tensor:
-    """Mark the followers that a hub would take one after the other, if merging left its other links as they are.
+    """Mark the followers that a leader would take one after the other, if merging left its other links as they are.
 
     Their turn ends at the first link out of the group, and at the first follower that touches an earlier one,
-    since its distance to the hub will have changed.
+    since its distance to the leader will have changed.
     """
-    follows = is_hub.index_select(0, partner)
+    follows = is_leader.index_select(0, partner)
     group = torch.where(follows, partner, torch.arange(len(partner), device=partner.device))
     group_u, group_v = group.index_select(0, u), group.index_select(0, v)
     is_inside = group_u == group_v
@@ -129,7 +129,7 @@ def _next_in_turn(
 def _in_order(is_next: Tensor, nearest: Tensor, link: Tensor, partner: Tensor) -> Joins:
     follower = is_next.nonzero().view(-1)
     follower = follower.index_select(0, nearest.index_select(0, follower).argsort(stable=True))
-    hub, order = partner.index_select(0, follower).sort(stable=True)
+    leader, order = partner.index_select(0, follower).sort(stable=True)
     follower = follower.index_select(0, order)
-    longest = int(torch.zeros_like(partner).scatter_add_(0, hub, torch.ones_like(hub)).max())
-    return Joins(hub, follower, link.index_select(0, follower), longest)
+    longest = int(torch.zeros_like(partner).scatter_add_(0, leader, torch.ones_like(leader)).max())
+    return Joins(leader, follower, link.index_select(0, follower), longest)

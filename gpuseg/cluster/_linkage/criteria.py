@@ -34,18 +34,18 @@ class BetweenMeans:
         return lengths.div_(half_inverse.index_select(0, self.u).add_(half_inverse.index_select(0, self.v)).sqrt_())
 
     def merge(self, joins: Joins) -> Tensor:
-        # Means move by offsets from the hub's, so that equal means stay exactly equal.
-        hub_mean = self.mean.index_select(0, joins.hub)
-        offset = self.mean.index_select(0, joins.follower).sub_(hub_mean)
-        hub_mass, mass = (self.mass.index_select(0, end)[:, None] for end in (joins.hub, joins.follower))
+        # Means move by offsets from the leader's, so that equal means stay exactly equal.
+        leader_mean = self.mean.index_select(0, joins.leader)
+        offset = self.mean.index_select(0, joins.follower).sub_(leader_mean)
+        leader_mass, mass = (self.mass.index_select(0, end)[:, None] for end in (joins.leader, joins.follower))
         pull = offset * mass
         if joins.longest > 1:
-            hub_mass += joins.sums_before(mass)
-            offset -= joins.sums_before(pull) / hub_mass
-        add_rows_(self.mass, joins.hub, mass[:, 0])
-        add_rows_(self.mean, joins.hub, pull.div_(self.mass.index_select(0, joins.hub)[:, None]))
+            leader_mass += joins.sums_before(mass)
+            offset -= joins.sums_before(pull) / leader_mass
+        add_rows_(self.mass, joins.leader, mass[:, 0])
+        add_rows_(self.mean, joins.leader, pull.div_(self.mass.index_select(0, joins.leader)[:, None]))
         lengths = torch.linalg.vector_norm(offset, dim=1)
-        return lengths.div_((0.5 / hub_mass + 0.5 / mass).sqrt_()[:, 0]) if self.ward else lengths
+        return lengths.div_((0.5 / leader_mass + 0.5 / mass).sqrt_()[:, 0]) if self.ward else lengths
 
     def contract(self, label: Tensor, survivors: Tensor) -> None:
         self.mean, self.mass = self.mean.index_select(0, survivors), self.mass.index_select(0, survivors)
@@ -82,8 +82,8 @@ class OverEdges:
         if self.method == "average":
             height /= self.count.index_select(0, joins.link)
         elif self.method == "pair_average":
-            height /= mass * (self.mass.index_select(0, joins.hub) + joins.sums_before(mass[:, None])[:, 0])
-        add_rows_(self.mass, joins.hub, mass)
+            height /= mass * (self.mass.index_select(0, joins.leader) + joins.sums_before(mass[:, None])[:, 0])
+        add_rows_(self.mass, joins.leader, mass)
         return height
 
     def contract(self, label: Tensor, survivors: Tensor) -> None:

@@ -21,7 +21,7 @@ LEAST_EXPONENT = -80  # products of smaller affinities would be subnormal number
 SAME_DIRECTION = 1e-13  # the squared distance of unit vectors that differ by float32 rounding
 
 
-class Graph(NamedTuple):
+class AffinityGraph(NamedTuple):
     """Points as nodes. Copies of a point are one node, and a point of no weight is none."""
 
     edges: Tensor  # (B, N, N) symmetric; zero in the rows and columns of points that are not nodes
@@ -29,7 +29,9 @@ class Graph(NamedTuple):
     stand_in: Tensor  # (B, N) the node whose result each point takes
 
 
-def point_graph(points: Points, affinity: str, n_clusters: int, sigma: float | None, n_neighbors: int | None) -> Graph:
+def point_graph(
+    points: Points, affinity: str, n_clusters: int, sigma: float | None, n_neighbors: int | None
+) -> AffinityGraph:
     """Join points by one of the affinities that `spectral` describes."""
     values = unit(points.values) if affinity == "cosine" else points.values.double()
     counted = _weights(points) > 0
@@ -57,10 +59,10 @@ def point_graph(points: Points, affinity: str, n_clusters: int, sigma: float | N
             scale = _reach(squares, is_node, n_clusters, n_neighbors, NEIGHBORS[affinity]).sqrt_()
         similarity = _gaussian_(squares, scale.clamp(1e-150, 1e150), is_node)
     similarity.diagonal(dim1=1, dim2=2).fill_(1)
-    return Graph(_weigh_(similarity, mass), is_node, stand_in)
+    return AffinityGraph(_weigh_(similarity, mass), is_node, stand_in)
 
 
-def given_graph(matrix: Tensor, points: Points) -> Graph:
+def given_graph(matrix: Tensor, points: Points) -> AffinityGraph:
     """Check the (B, N, N) affinities between valid points, and make them a graph."""
     similarity = matrix.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
     similarity.masked_fill_(~points.valid[:, None], 0).masked_fill_(~points.valid[..., None], 0)
@@ -81,7 +83,7 @@ def given_graph(matrix: Tensor, points: Points) -> Graph:
     is_node = mass > 0
     most_alike = skew.copy_(similarity).masked_fill_(~is_node[:, None], -1).argmax(2)
     stand_in = torch.where(is_node, torch.arange(mass.shape[1], device=mass.device), most_alike)
-    return Graph(_weigh_(similarity, mass), is_node, stand_in)
+    return AffinityGraph(_weigh_(similarity, mass), is_node, stand_in)
 
 
 def _weights(points: Points) -> Tensor:

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_tensor
-from gpuseg._core.labels import renumber
 from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice, check_integer, check_positive
 from gpuseg._core.points import Points, check_points, working_dtype
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._kmeans.kmeans import Settings, fit_kmeans
 from gpuseg.cluster._kmeans.starts import TIED
-from gpuseg.cluster._spectral.affinity import NEIGHBORS, Affinity, Graph, given_graph, point_graph
+from gpuseg.cluster._spectral.affinity import NEIGHBORS, Affinity, AffinityGraph, given_graph, point_graph
 from gpuseg.cluster._spectral.eigen import ABSENT, lowest_pairs, node_draws
 from gpuseg.ops.points.nearest import pick
+from gpuseg.ops.reduce.numbering import renumber
 
 BYTES_PER_PAIR = 48  # six float64 matrices, of which the dense solver takes four
 MAX_STARTS = 1000
@@ -102,7 +102,7 @@ def items_at_once(what: str, items: int, nodes: int, device: torch.device, remed
     return chunk_length(device, BYTES_PER_PAIR * nodes**2, items)
 
 
-def embed_(graph: Graph, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def embed_(graph: AffinityGraph, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return (B, count) eigenvalues, (B, N, count) rows, and each node's (B, N) share of the volume.
 
     The edges are overwritten. A node without edges gets a loop, and so is a component of little volume.

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.graph._clusters import Clusters, number_kept
+from gpuseg.graph._felzenszwalb.states import ClusterStates
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import merge_tree, run_rounds
 from gpuseg.ops.graph import pointers, trees
 from gpuseg.ops.graph.keys import LIGHTEST, weight_of
 from gpuseg.ops.reduce.extremes import scatter_max_, scatter_min_
+from gpuseg.ops.reduce.numbering import number_kept
 
 ROUNDS = 2  # in a pass; refusals undo nearly all that further rounds would find
 
 
-def exact_passes(graph: EdgeList, clusters: Clusters) -> Tensor:
+def exact_passes(graph: EdgeList, clusters: ClusterStates) -> Tensor:
     """Finish the merging of a graph whose node 0 has no edge. Return each node's region, as its lowest node."""
     name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
     merged_into, passes = name.clone(), 0
@@ -36,7 +37,7 @@ def exact_passes(graph: EdgeList, clusters: Clusters) -> Tensor:
     return pointers.roots(merged_into, passes)
 
 
-def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tensor]:
+def _run_pass(graph: EdgeList, leaves: ClusterStates) -> tuple[Tensor, ClusterStates, Tensor]:
     """Return each node's new cluster, the states of all, and a mask of those that may merge again."""
     parent, key, levels = merge_tree(run_rounds(graph, ROUNDS))
     weight, whole_size = weight_of(key), trees.sum_upwards(leaves.size, parent, levels)
@@ -61,7 +62,7 @@ def _run_pass(graph: EdgeList, leaves: Clusters) -> tuple[Tensor, Clusters, Tens
     limit = torch.where(leaf_limit < torch.inf, leaf_limit, last_merge.add_(k / size))
 
     is_live = torch.minimum(key, stop) < refusal  # its next edge comes before any that it refuses
-    return cluster, Clusters(size, limit, k), is_live.logical_and_(size)
+    return cluster, ClusterStates(size, limit, k), is_live.logical_and_(size)
 
 
 def _by_parent_then_weight(nodes: Tensor, parent: Tensor, key: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from gpuseg._core.shapes import labels_of_nodes
 from gpuseg.graph._felzenszwalb.exact_passes import exact_passes
 from gpuseg.graph._felzenszwalb.safe_pass import safe_pass
 from gpuseg.graph._inputs import MAX_NODES, check_edges, check_k, check_weights, without_loops
-from gpuseg.graph._keyed import EdgeList, Grid
+from gpuseg.graph._keyed import EdgeList, PixelGraph
 from gpuseg.graph._min_size import merge_small
 from gpuseg.ops.graph import keys
 from gpuseg.ops.reduce.numbering import number_by_first
@@ -55,7 +55,7 @@ def felzenszwalb(
 
 
 def merge(
-    graph: EdgeList | Grid, k: Tensor, min_size: int, shape: tuple[int, int], mask: Tensor | None = None
+    graph: EdgeList | PixelGraph, k: Tensor, min_size: int, shape: tuple[int, int], mask: Tensor | None = None
 ) -> Tensor:
     """Return the labels of a graph of (B, N) nodes, of that `shape`, with no edge between two rows."""
     cluster, clusters = safe_pass(graph, k)

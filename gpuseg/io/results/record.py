@@ -9,8 +9,8 @@ from typing import Any
 
 from gpuseg.io._files import writing
 from gpuseg.io.results.layout import RECORD_NAME
-from gpuseg.jobs._methods import DEFAULT_LEVEL
 from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
+from gpuseg.segment._hierarchy.one_cut import DEFAULT_LEVEL
 
 FORMAT_VERSION = 1
 IF_GIVEN = ("spacing", "value_range")

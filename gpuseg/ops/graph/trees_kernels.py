@@ -32,13 +32,13 @@ def _add_once(sizes: tl.tensor, node: tl.tensor, parent: tl.tensor, size: tl.ten
 def _add_level(
     count: tl.int64, first: tl.int64, sink: tl.int64, parents: tl.tensor, sizes: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    """Two parents may take most of a level, and get one atomic a program: the sink, and the host of lone nodes."""
+    """Two parents may take most of a level, and get one atomic a program: the sink, and that of lone nodes."""
     index, active = lanes(count, BLOCK)
     parent, size = gather(parents, first + index, active), gather(sizes, first + index, active)
-    lone_host = first + count  # the next level's first node, which is never the sink
+    lone_parent = first + count  # the next level's first node, which is never the sink
     _add_once(sizes, sink, parent, size)
-    _add_once(sizes, lone_host, parent, size)
-    is_spread = active & (parent != sink) & (parent != lone_host)
+    _add_once(sizes, lone_parent, parent, size)
+    is_spread = active & (parent != sink) & (parent != lone_parent)
     tl.atomic_add(sizes + parent.to(tl.int64), size, mask=is_spread, sem="relaxed")
 
 

@@ -21,15 +21,20 @@ def ward_keys(u: Tensor, v: Tensor, sums: Tensor, size: Tensor) -> Tensor:
 
 @has_kernel
 def take_picks(parent: Tensor, best: Tensor, size: Tensor, image: Tensor, quota: Tensor) -> Tensor:
-    """Return the forest of those picks that are among the (B,) `quota` cheapest of their image, and are safe."""
+    """Return the forest of the picks that this round takes. Region a, whose `best` edge leads to b, joins b if
+
+        rank(a) < quota  and  (|a| ≤ |b|  or  best(a) = best(b)  or  rank(a) = 0),
+
+    where rank orders an image's picks by cost from 0, and `quota` is (B,). A region that followed a smaller one would
+    land wherever that goes, at a cost that was never weighed, unless the two picked each other. Rank 0 is always
+    taken, or a quota filled with such picks of tied cost would stop the merging short.
+    """
     node = torch.arange(len(parent), dtype=torch.int32, device=parent.device)
     order, first = sort_picks(((best >> 32) * (parent != node)).add_(image, alpha=2**32), len(quota))
     rank = torch.empty_like(node).scatter_(0, order, node).sub_(first.int().index_select(0, image))
     is_cheap = rank < quota.int().index_select(0, image)
-
-    # A region that followed a smaller one would land wherever that goes, at a cost that nobody has weighed.
     is_safe = (size <= size.index_select(0, parent)).logical_or_(best == best.index_select(0, parent))
-    is_safe.logical_or_(rank == 0)  # or a quota filled with unsafe picks of tied cost would stop the merging short
+    is_safe.logical_or_(rank == 0)
     return torch.where(is_cheap.logical_and_(is_safe), parent, node)
 
 

@@ -22,7 +22,7 @@ LONGEST_STRIDE = 8
 GOLDEN = 40503  # 2¹⁶ / φ, whose multiples modulo 2¹⁶ are evenly spread
 
 
-class Cells(NamedTuple):
+class SeedCells(NamedTuple):
     """The M cells of a chunk that hold pixels, item by item. The number M stands for no cell."""
 
     of_pixel: Tensor  # (B * N,) int32
@@ -52,7 +52,7 @@ def largest_feature(count: int) -> int:
 
 
 @has_kernel
-def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
+def cluster_pixels(features: Tensor, cells: SeedCells, max_iter: int) -> Tensor:
     """Return the (N,) int32 cell whose centre each pixel ends with, from (F, N) int32 features; -1 if in no cell."""
     by_cell = cells.of_pixel.argsort(stable=True)
     is_idle = torch.cat([~cells.has_seed, cells.has_seed.new_ones(1)])[:, None]
@@ -79,11 +79,11 @@ def _fit_centers(tiles: _Tiles, is_idle: Tensor, updates: int) -> Tensor:
     return centers
 
 
-def sampling_stride(cells: Cells) -> Tensor:
+def sampling_stride(cells: SeedCells) -> Tensor:
     return (cells.typical_area // SAMPLES_PER_CELL).clamp_(1, LONGEST_STRIDE)
 
 
-def list_tiles(cells: Cells, by_cell: Tensor, stride: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def list_tiles(cells: SeedCells, by_cell: Tensor, stride: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Tile the pixels, which `by_cell` sorts; with an (M,) `stride`, one of every so many in each cell.
 
     Returns the (T,) cells, the (T * width,) pixels, and a (T, width) mask that is False in the padding.
@@ -103,7 +103,7 @@ def list_tiles(cells: Cells, by_cell: Tensor, stride: Tensor | None) -> tuple[Te
     return cell, by_cell.index_select(0, place.flatten()), is_real
 
 
-def _lay_out(features: Tensor, cells: Cells, by_cell: Tensor, stride: Tensor | None) -> _Tiles:
+def _lay_out(features: Tensor, cells: SeedCells, by_cell: Tensor, stride: Tensor | None) -> _Tiles:
     cell, pixel, is_real = list_tiles(cells, by_cell, stride)
     (depth, pixels), width = features.shape, is_real.shape[1]
     values = torch.empty(len(cell), depth + 1, width, dtype=torch.float64, device=cell.device)

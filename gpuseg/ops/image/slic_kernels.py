@@ -4,13 +4,13 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gpuseg.ops.image.slic import Cells, list_tiles, means_of, moved_centers, sampling_stride
+from gpuseg.ops.image.slic import SeedCells, list_tiles, means_of, moved_centers, sampling_stride
 from gpuseg.ops.launch import gather, kernel, lanes, launch
 
 FARTHEST = tl.constexpr(2**62)
 
 
-def cluster_pixels(features: Tensor, cells: Cells, max_iter: int) -> Tensor:
+def cluster_pixels(features: Tensor, cells: SeedCells, max_iter: int) -> Tensor:
     idle = len(cells.area)
     cell, pixel, is_real = list_tiles(cells, cells.of_pixel.argsort(stable=True), sampling_stride(cells))
     sample = features.index_select(1, pixel).view(-1, *is_real.shape).mul_(is_real)  # (F, T, width)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.labels import MASKED, rank_labels
 from gpuseg.ops.reduce.extremes import scatter_min_
 
 
@@ -21,3 +22,31 @@ def number_by_first(region: Tensor, count: int, mask: Tensor | None = None) -> T
     else:
         rank = is_first.logical_and_(mask).cumsum(1, dtype=torch.int32).mul_(mask)
     return rank.view(-1).index_select(0, first).long().sub_(1).index_select(0, flat).view(region.shape)
+
+
+def renumber(labels: Tensor, width: int | None = None) -> Tensor:
+    """Number each of (B, *size) int64 maps from 0 in raster order of first pixel, and keep -1.
+
+    Labels may be any integers. A `width` says that they run from -1 to `width` - 1, which spares a sort.
+
+    >>> renumber(torch.tensor([[[70, -1], [-5, 70]]])).tolist()
+    [[[0, -1], [1, 0]]]
+    """
+    if not labels.numel():
+        return labels.clone()
+    index = labels.flatten(1)
+    if width is None:
+        index, width = rank_labels(index), index.shape[1]
+    return number_by_first(through_batch(index, width), len(index) * width + 1, index != MASKED).view(labels.shape)
+
+
+def through_batch(index: Tensor, width: int) -> Tensor:
+    """Give label r of map b the number 1 + b `width` + r, in (B, *size) maps. Masked pixels get 0."""
+    first = torch.arange(len(index), device=index.device).mul_(width).add_(1)
+    return (index + first.view(-1, *[1] * (index.ndim - 1))).mul_(index != MASKED)
+
+
+def number_kept(kept: Tensor) -> tuple[Tensor, Tensor]:
+    """Number the kept entries from 1 in int32, and the others 0. Also return each number's row; 0 for 0."""
+    number = kept.cumsum(0, dtype=torch.int32).mul_(kept)
+    return number, torch.nn.functional.pad(kept.nonzero().view(-1), (1, 0))

@@ -50,35 +50,17 @@ def hierarchy(
     >>> tree.cut(n_segments=3)[0, 25::50], tree.cut(n_segments=2)[0, 25::50]
     (tensor([0, 1, 2]), tensor([0, 1, 1]))
     """
-    batch, n_leaves = _checked(images, mask, n_leaves, value_range)
+    batch, n_leaves = check_arguments(images, mask, n_leaves, value_range)
     maps = None if features is None else check_features(features, images)
     parts = batch.run(
-        lambda chunk: _grow(chunk, n_leaves, maps),
+        lambda chunk: grow_trees(chunk, n_leaves, maps),
         bytes_per_pixel=BYTES_PER_PIXEL + _feature_bytes(maps, images),
         bytes_per_value=BYTES_PER_VALUE,
     )
     return _as_list(batch, parts) if batch.is_list else _joined([part for _, part in parts], batch.is_single())
 
 
-@public
-def hierarchy_cut(
-    images: Tensors | Padded,
-    n_segments: int | None,
-    level: float | None,
-    n_leaves: int,
-    mask: Tensors | None,
-    value_range: ValueRange = None,
-) -> Tensor | list[Tensor]:
-    """Return one cut of each image's `hierarchy`. Trees are cut a chunk at a time, and not kept."""
-    batch, n_leaves = _checked(images, mask, n_leaves, value_range)
-    return batch.map(
-        lambda chunk: _grow(chunk, n_leaves, None).cut(n_segments, level=level),
-        bytes_per_pixel=BYTES_PER_PIXEL,
-        bytes_per_value=BYTES_PER_VALUE,
-    )
-
-
-def _checked(
+def check_arguments(
     images: Tensors | Padded, mask: Tensors | None, n_leaves: int, value_range: ValueRange
 ) -> tuple[Batch, int]:
     batch = Batch(images=images, mask=mask, value_range=value_range)
@@ -87,7 +69,7 @@ def _checked(
     return batch, check_integer("n_leaves", n_leaves, minimum=1)
 
 
-def _grow(chunk: Chunk, n_leaves: int, maps: Maps | None) -> Hierarchy:
+def grow_trees(chunk: Chunk, n_leaves: int, maps: Maps | None) -> Hierarchy:
     leaves, colors = superpixel_labels(chunk, n_leaves), appearance(chunk)
     return Hierarchy(leaves, group_leaves(chunk, leaves, colors, maps), colors)
 

@@ -21,7 +21,7 @@ class Lattice(NamedTuple):
     radius: float  # of a window
 
 
-class Cells:
+class CellList:
     """The cells of a batch, in raster order, with a margin of empty ones around each image.
 
     A point is held as a cell and a position from that cell's corner, which stays small in any image.

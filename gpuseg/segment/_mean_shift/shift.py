@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from gpuseg._core.memory import chunk_length
 from gpuseg._core.precision import matmul
 from gpuseg.ops.constants import table
-from gpuseg.segment._mean_shift.cells import Cells, Lattice
+from gpuseg.segment._mean_shift.cells import CellList, Lattice
 
 GROUP_SIZES = (2, 4, 8, 16, 32)  # seeds that share one gathered neighbourhood
 GATHER_COST = 12  # of a neighbourhood, in seeds
@@ -45,7 +45,7 @@ def joint_modes(colors: Tensor, mask: Tensor | None, lattice: Lattice, tolerance
         (B, len(size) + C, *size) float64: the position of each pixel's mode, then its colour.
     """
     batch, _, *size = colors.shape
-    cells = Cells(batch, size, lattice, colors.device)
+    cells = CellList(batch, size, lattice, colors.device)
     windows = _Windows(cells, colors, mask, lattice.radius)
     all_cells, position = cells.of_pixels()
     all_seeds = torch.cat([position.to(windows.dtype), colors.movedim(1, -1).flatten(0, -2).to(windows.dtype)], 1)
@@ -108,7 +108,7 @@ def _deal(cell: Tensor, population: Tensor, size: int, total: int) -> _Groups:
 class _Windows:
     """The pixels that seeds can reach, as rows (x, 1, |x|²), where x is a position and a colour."""
 
-    def __init__(self, cells: Cells, colors: Tensor, mask: Tensor | None, radius: float) -> None:
+    def __init__(self, cells: CellList, colors: Tensor, mask: Tensor | None, radius: float) -> None:
         dims, channels = colors.ndim - 2, colors.shape[1]
         positions = cells.positions_around()
         position_norms, color_norms = positions.square().sum(1), colors.square().sum(1, keepdim=True)

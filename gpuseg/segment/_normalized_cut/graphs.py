@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.points import check_points
-from gpuseg.cluster._spectral.affinity import Graph, point_graph
+from gpuseg.cluster._spectral.affinity import AffinityGraph, point_graph
 from gpuseg.cluster._spectral.spectral import embed_
 from gpuseg.ops.points.nearest import pick
 from gpuseg.ops.points.pairwise import squared_distances
@@ -82,7 +82,7 @@ def color_embedding(chunk: Chunk, superpixels: Superpixels, count: int) -> tuple
     edges = touching.addcmul_(nearby, _falloff_((unlike / COLOR_SCALE).square_()).add_(FLOOR), value=DISTANT)
 
     itself = torch.arange(areas.shape[1], device=areas.device).expand_as(areas)
-    values, rows, shares = embed_(Graph(edges, areas > 0, itself), count)
+    values, rows, shares = embed_(AffinityGraph(edges, areas > 0, itself), count)
     return rows * _commute_scales(values)[:, None], shares
 
 

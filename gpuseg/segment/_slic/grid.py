@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuseg.ops.constants import kept, table
 from gpuseg.ops.elementary import product
-from gpuseg.ops.image.slic import GOLDEN, Cells
+from gpuseg.ops.image.slic import GOLDEN, SeedCells
 from gpuseg.ops.reduce.pixel_sums import count_pixels, sum_integers
 
 BISECTIONS = 12
@@ -17,7 +17,7 @@ EVEN_SHARE = 0.9  # of the regions asked for, that the cells must be worth once 
 FULL_ENOUGH = 0.6  # of a typical cell's pixels: fuller cells have an equal claim to a seed
 
 
-class Grid(NamedTuple):
+class SeedGrid(NamedTuple):
     """Boxes that are cut evenly along each axis. The tensors are (B, dims) int64."""
 
     size: tuple[int, ...]  # of the chunk
@@ -43,7 +43,7 @@ class Grid(NamedTuple):
 
 def fit_grid(
     shape: Sequence[int], mask: Tensor | None, n_segments: int, spacing: Sequence[float], device: torch.device
-) -> tuple[Grid, Tensor]:
+) -> tuple[SeedGrid, Tensor]:
     """Find the coarsest grid with `n_segments` cells on each (B, *size) mask, and its cells' (B,) side in space.
 
     Cells are counted, not inferred from the mask's area, which would put far too many on a thin mask.
@@ -52,18 +52,18 @@ def fit_grid(
         return _bisect(_bounding_box(shape, mask, device), mask, n_segments, spacing)
     batch, *size = shape
     (_, *per_item), side = _fit_whole_image(tuple(size), n_segments, tuple(spacing), device)
-    return Grid(tuple(size), *(one.expand(batch, -1) for one in per_item)), side.expand(batch)
+    return SeedGrid(tuple(size), *(one.expand(batch, -1) for one in per_item)), side.expand(batch)
 
 
 @kept(64)
 def _fit_whole_image(
     size: tuple[int, ...], n_segments: int, spacing: tuple[float, ...], device: torch.device
-) -> tuple[Grid, Tensor]:
+) -> tuple[SeedGrid, Tensor]:
     """Fit one item's grid. It depends on no pixel and takes hundreds of tiny operations, so it is kept and shared."""
     return _bisect(_bounding_box((1, *size), None, device), None, n_segments, spacing)
 
 
-def _bisect(box: Grid, mask: Tensor | None, n_segments: int, spacing: Sequence[float]) -> tuple[Grid, Tensor]:
+def _bisect(box: SeedGrid, mask: Tensor | None, n_segments: int, spacing: Sequence[float]) -> tuple[SeedGrid, Tensor]:
     device = box.cuts.device
     steps = table(tuple(spacing), torch.float64, device)
     spans = box.lengths * steps
@@ -71,7 +71,7 @@ def _bisect(box: Grid, mask: Tensor | None, n_segments: int, spacing: Sequence[f
     rounding = table((0.4, 0.5, 0.6)[-len(spacing) :], torch.float64, device)
     weights = None if mask is None else mask.flatten(1).long()
 
-    def grid_at(density: Tensor) -> Grid:
+    def grid_at(density: Tensor) -> SeedGrid:
         return box._replace(cuts=(spans * density).add_(rounding).clamp_(min=1).minimum(box.lengths).long())
 
     low = spans.amax(1, keepdim=True).reciprocal()  # cells per unit of length: one in all
@@ -88,7 +88,7 @@ def _bisect(box: Grid, mask: Tensor | None, n_segments: int, spacing: Sequence[f
     return grid, side.where(is_free.any(1), high[:, 0].reciprocal())
 
 
-def list_cells(grid: Grid, mask: Tensor | None, n_segments: int) -> Cells:
+def list_cells(grid: SeedGrid, mask: Tensor | None, n_segments: int) -> SeedCells:
     """List the cells that hold pixels, and give a seed to `n_segments` of each item's."""
     cell = grid.cell_of_pixels()
     room = int(product(grid.cuts).max())
@@ -105,10 +105,10 @@ def list_cells(grid: Grid, mask: Tensor | None, n_segments: int) -> Cells:
     neighbours = number.take(around.add_(item[:, None] * room).mul_(on_grid)).masked_fill_(~on_grid, count)
     typical = area.square().sum(1) // area.sum(1).clamp_(min=1)  # the mean over pixels, which slivers hardly move
     has_seed = _choose_seeds(area, typical[:, None], n_segments)
-    return Cells(of_pixel.flatten(), area[item, place], typical[item], neighbours, has_seed[item, place])
+    return SeedCells(of_pixel.flatten(), area[item, place], typical[item], neighbours, has_seed[item, place])
 
 
-def _bounding_box(shape: Sequence[int], mask: Tensor | None, device: torch.device) -> Grid:
+def _bounding_box(shape: Sequence[int], mask: Tensor | None, device: torch.device) -> SeedGrid:
     """Return a grid of one cell around each mask. An empty mask gets the whole image."""
     batch, *size = shape
     ends = table(tuple(size), torch.int64, device).expand(batch, -1)
@@ -118,14 +118,14 @@ def _bounding_box(shape: Sequence[int], mask: Tensor | None, device: torch.devic
         shadows = [mask.byte().amax([other for other in axes if other != axis]) for axis in axes]
         corner = torch.stack([shadow.argmax(1) for shadow in shadows], 1)
         ends = ends - torch.stack([shadow.flip(1).argmax(1) for shadow in shadows], 1)
-    return Grid(tuple(size), corner, ends - corner, torch.ones_like(corner))
+    return SeedGrid(tuple(size), corner, ends - corner, torch.ones_like(corner))
 
 
 def _areas(cell: Tensor, weights: Tensor | None, room: int) -> Tensor:
     return count_pixels(cell, room) if weights is None else sum_integers(weights[:, None], cell, room)[:, 0]
 
 
-def _count_cells(grid: Grid, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+def _count_cells(grid: SeedGrid, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return the (B,) number of cells with pixels, and the number of equal cells they are worth: (Σa)² / Σa²."""
     if weights is None:
         short, longer = grid.lengths // grid.cuts, grid.lengths % grid.cuts  # so many cells have one pixel more

@@ -21,7 +21,7 @@ from gpuseg.ops.image.blur import gaussian_blur
 from gpuseg.ops.image.slic import cluster_pixels, largest_feature
 from gpuseg.segment._appearance import appearance
 from gpuseg.segment._slic.connectivity import connect
-from gpuseg.segment._slic.grid import Grid, fit_grid, list_cells
+from gpuseg.segment._slic.grid import SeedGrid, fit_grid, list_cells
 
 WHITE = 100  # in the units of compactness, which are those of CIELAB
 LARGEST_ANISOTROPY = 10**6
@@ -101,7 +101,7 @@ def _working_bytes(batch: Batch, n_segments: int) -> tuple[int, int]:
     return int(60 * dims + 40 * 3**dims * cells_per_pixel), int(32 + 64 * cells_per_pixel)
 
 
-def _whole_features(colors: Tensor, grid: Grid, pixel_sides: Tensor) -> Tensor:
+def _whole_features(colors: Tensor, grid: SeedGrid, pixel_sides: Tensor) -> Tensor:
     """Return (C + dims, B * N) int32 colours and positions, each item's scaled to the range that stays exact.
 
     `pixel_sides`, (B, dims), is the difference of colour that a step along each axis is worth.
