@@ -1,101 +1,139 @@
-"""One image, a batch or a list of mixed sizes, behind a single way of running a stage chunk by chunk."""
+"""One item, a batch or a list of mixed sizes, behind a single way of running a stage chunk by chunk."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
-from gpuseg._core import inputs
-from gpuseg._core.chunks import Chunk, Padded, check_size, crop, items_per_chunk, pad_into_chunk, pad_to
+from gpuseg._core.chunks import Chunk, Padded, check_size, crop, join_padded, pad_to, pad_together
+from gpuseg._core.inputs import WHITE, batched_images, batched_labels, check_list
 from gpuseg._core.labels import MASKED
-from gpuseg._core.memory import chunk_bytes, chunk_groups, is_limited
+from gpuseg._core.memory import chunk_bytes, chunk_groups, chunk_length, is_limited
 from gpuseg._core.ranges import ValueRange, check_value_range
+from gpuseg._core.roles import IMAGES, LABELS, MASK, Role, Stack
 from gpuseg._core.sizes import MAX_PIXELS
 from gpuseg._core.workers import map_in_order
 
 Tensors = Tensor | Sequence[Tensor]
-Stage = Callable[[Chunk], Tensor]
-Parts = Iterator[tuple[Sequence[int], Tensor]]  # each chunk's items, and its result
+Tables = Sequence[Tensor]  # each (B, rows, ...) and zero in the padding, or (B,)
 Result = TypeVar("Result")
 
 
-class _Stack(NamedTuple):
-    """Checked tensors of one size, with a batch axis."""
-
-    images: Tensor | None  # (B, C, *size)
-    mask: Tensor | None  # (B, *size)
-    labels: Tensor | None  # (B, *size)
-    single: bool  # the caller gave no batch axis
-    shape: tuple[int, ...]  # (B, *size)
-    device: torch.device
-
-    @property
-    def channels(self) -> int:
-        return 0 if self.images is None else self.images.shape[1]
-
-    def chunk(self, rows: slice | None, items: Sequence[int]) -> Chunk:
-        images, mask, labels = (tensor if tensor is None or rows is None else tensor[rows] for tensor in self[:3])
-        return Chunk(images, mask, None if labels is None else labels.long(), None, items)
-
-
 class Batch:
-    """The checked per-pixel arguments of a public function: `images`, `labels` or both, and a `mask`.
+    """The checked arguments of a public function that hold something for each item.
 
-    `Padded` images stand for the tensor that they hold, except that each chunk knows its items' own sizes.
+    `images` lead, or else `labels`: they set the items' number and sizes. `mask`, and whatever `add` is given, must
+    match them. `Padded` images stand for the tensor that they hold, except that each chunk knows its items' sizes.
+
+    Args:
+        name: what errors call the leading argument.
+        in_turn: run chunks one after another in the calling thread, as autograd needs.
+        pads: whether a list's items may be padded to share a chunk.
     """
 
-    def __init__(self, *, value_range: ValueRange = None, **arguments: Tensors | Padded | None) -> None:
-        self.value_range = check_value_range(value_range)
-        self._keeps_zero = False
-        if arguments.get("mask") is None:
-            arguments.pop("mask", None)
-        self._name = "images" if "images" in arguments else "labels"
-        self.is_list = isinstance(arguments[self._name], list | tuple)
-        self._padded: Padded | None = None
-        if self.is_list:
-            self._stacks = _check_lists(self._name, arguments)
-        elif isinstance(padded := arguments[self._name], Padded):
-            self._stacks = [_check_stack(arguments | {"images": padded.images})]
-            self._padded = _check_padded(padded.sizes, self._stacks[0])
+    def __init__(
+        self,
+        *,
+        value_range: ValueRange = None,
+        name: str | None = None,
+        in_turn: bool = False,
+        pads: bool = True,
+        **arguments: Tensors | Padded | None,
+    ) -> None:
+        self.value_range, self._keeps_zero = check_value_range(value_range), False
+        self._in_turn, self._pads = in_turn, pads
+        key = "images" if "images" in arguments else "labels"
+        self._name, lead = name or key, arguments[key]
+        self._roles = {key: IMAGES if key == "images" else LABELS}
+        self.is_list = isinstance(lead, list | tuple)
+        if isinstance(lead, list | tuple):
+            self.stacks = [_leading(key, f"{self._name}[{item}]", one) for item, one in enumerate(lead)]
+            _check_items(self.stacks)
         else:
-            self._stacks = [_check_stack(arguments)]
+            self.stacks = [_leading(key, self._name, lead.images if isinstance(lead, Padded) else lead)]
+        if arguments.get("mask") is not None:
+            self.add("mask", arguments["mask"], MASK)
+        if key == "images" and "labels" in arguments:
+            self.add("labels", arguments["labels"], LABELS)
+        self._own_sizes = _check_padded(lead.sizes, self.stacks[0]) if isinstance(lead, Padded) else None
+
+    @classmethod
+    def of_sets(cls, stacks: list[Stack], is_list: bool) -> Self:
+        """Return a batch of items without pixels, such as sets of keypoints. Its chunks hold only their `items`."""
+        batch = cls(labels=[], in_turn=True)
+        batch.stacks, batch.is_list, batch._roles = stacks, is_list, {}
+        return batch
+
+    def add(self, name: str, value: Any, role: Role) -> Self:
+        """Check a further argument, of which every chunk then holds its part, as `chunk[name]`."""
+        key = role.key or name
+        self._roles[key] = role
+        given = check_list(name, value, self._name, len(self.stacks)) if self.is_list else [value]
+        for item, (one, stack) in enumerate(zip(given, self.stacks, strict=True)):
+            if one is not None or role is not MASK:
+                stack.inputs[key] = role.check(f"{name}[{item}]" if self.is_list else name, one, stack)
+        return self
+
+    def keep_zero(self) -> None:
+        """Unless a range is given, leave black at 0, from which a cosine's angles are measured. Scale changes none."""
+        self._keeps_zero = True
 
     def __len__(self) -> int:
-        return sum(stack.shape[0] for stack in self._stacks)
+        return sum(len(stack.lead) for stack in self.stacks)
 
     @property
     def spatial_dims(self) -> int:
         """2 for images, 3 for volumes."""
-        return len(self._stacks[0].shape) - 1 if self._stacks else 2
+        return len(self.size()) if self.stacks else 2
 
     @property
     def device(self) -> torch.device:
-        return self._stacks[0].device if self._stacks else torch.device("cpu")
+        return self.stacks[0].lead.device if self.stacks else torch.device("cpu")
 
     def is_single(self, item: int = 0) -> bool:
         """Whether the tensor, or an item of the list, came without a batch axis."""
-        return self._stacks[item].single
+        return self.stacks[item].single
 
     def size(self, item: int = 0) -> tuple[int, ...]:
         """Return the (H, W) or (D, H, W) of the tensor, or of an item of the list."""
-        return self._stacks[item].shape[1:]
+        return self.stacks[item].size
 
     def item_sizes(self) -> Sequence[tuple[int, ...]]:
         """Return the own size of each item of a list or of `Padded` images, or the one size of a tensor."""
-        return self._padded.sizes if self._padded else [stack.shape[1:] for stack in self._stacks]
+        return [stack.size for stack in self.stacks] if self._own_sizes is None else self._own_sizes
 
-    def map(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
+    def map(self, stage: Callable[[Chunk], Tensor], **costs: int) -> Tensor | list[Tensor]:
         """As `run`, for a `stage` that gives (B, ..., *size) maps: return them in the form that came in."""
-        parts = self.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
-        return self._as_given(parts, cropped=True)
+        return self._as_given(self.run(stage, **costs), cropped=True)
 
-    def measure(self, stage: Stage, *, bytes_per_pixel: int, bytes_per_value: int = 0) -> Tensor | list[Tensor]:
-        """As `map`, for a `stage` that gives (B, ...) results with no pixel axes."""
-        parts = self.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=bytes_per_value)
-        return self._as_given(parts, cropped=False)
+    def measure(self, stage: Callable[[Chunk], Tensor], **costs: int) -> Tensor | list[Tensor]:
+        """As `map`, for a `stage` that gives (B, ...) results of one shape, whatever the items' sizes."""
+        return self._as_given(self.run(stage, **costs), cropped=False)
+
+    def tables(
+        self,
+        stage: Callable[[Chunk], tuple[Tables, Tensor]],
+        record: Callable[..., Any] = lambda table: table,
+        *,
+        untrimmed: int = 0,
+        **costs: int,
+    ) -> Any:
+        """As `run`, for a `stage` that gives tables and their (B,) lengths: return `record(*tables)`.
+
+        A batch's tables are padded to the longest. A list's are trimmed, except for the first `untrimmed`.
+        """
+        parts = self.run(stage, **costs)
+        if not self.is_list:
+            whole = map(join_padded, zip(*(tables for _, (tables, _) in parts), strict=True))
+            return record(*(table[0] if self.is_single() else table for table in whole))
+        results = {}
+        for items, (tables, lengths) in parts:
+            for item, length, *own in zip(items, lengths.tolist(), *tables, strict=True):
+                own[untrimmed:] = [table[:length] if table.ndim else table for table in own[untrimmed:]]
+                results[item] = record(*(self._own_copy(table, item) for table in own))
+        return [results[item] for item in range(len(results))]
 
     def run(
         self, stage: Callable[[Chunk], Result], *, bytes_per_pixel: int, bytes_per_value: int = 0
@@ -106,53 +144,83 @@ class Batch:
         On the CPU, `stage` may run on other threads, several chunks at once.
         A batch of no items is passed to `stage` as it is, to learn the result's shape and dtype.
         """
-        pixel_bytes, largest_item = [bytes_per_pixel + bytes_per_value * stack.channels for stack in self._stacks], 0
-        for stack, each in zip(self._stacks, pixel_bytes, strict=True):
-            check_size(self._name, stack.shape[1:], each, stack.device)
-            largest_item = max(largest_item, each * math.prod(stack.shape[1:]))
+        pixel_bytes, largest_item = [], 0
+        for stack in self.stacks:
+            channels = stack.inputs["images"].shape[1] if "images" in stack.inputs else 0
+            pixel_bytes.append(bytes_per_pixel + bytes_per_value * channels)
+            largest_item = max(largest_item, pixel_bytes[-1] * math.prod(stack.size))
+            if stack.inputs:
+                check_size(self._name, stack.size, pixel_bytes[-1], self.device)
         # Chunks that run together add up in memory: not past a stated budget, and not for very large items.
-        side_by_side = largest_item <= 4 * chunk_bytes(self.device) and self.device.type == "cpu" and not is_limited()
-        groups = self._list_groups(pixel_bytes) if self.is_list else self._ranges(pixel_bytes[0])
-        results = map_in_order(lambda items: stage(self._ranged(self._chunk(items))), groups, side_by_side=side_by_side)
-        return zip(groups, results, strict=True)
+        has_room = largest_item <= 4 * chunk_bytes(self.device) and not is_limited()
+        side_by_side = has_room and self.device.type == "cpu" and not self._in_turn
+        jobs = self._group_list(pixel_bytes) if self.is_list else self._split_tensor(pixel_bytes[0])
+        results = map_in_order(lambda job: stage(self._chunk(*job)), jobs, side_by_side=side_by_side)
+        return zip((items for items, _ in jobs), results, strict=True)
 
-    def _ranges(self, pixel_bytes: int) -> list[Sequence[int]]:
-        items, step = range(len(self)), items_per_chunk(self.device, pixel_bytes, len(self), self.size())
-        return [items[start : start + step] for start in items[::step]] or [items]
-
-    def _list_groups(self, pixel_bytes: list[int]) -> list[Sequence[int]]:
-        kinds: dict[object, dict[int, tuple[int, ...]]] = {}  # only items of one kind can share a tensor
-        for item, stack in enumerate(self._stacks):
-            dtype = None if stack.images is None else stack.images.dtype
-            kinds.setdefault((stack.channels, dtype), {})[item] = stack.shape[1:]
+    def _split_tensor(self, pixel_bytes: int) -> list[tuple[Sequence[int], list[dict[str, Tensor]]]]:
+        """Return each chunk's items and inputs. The gradient of `split` is one tensor, not one for each slice."""
+        items, inputs, pixels = range(len(self)), self.stacks[0].inputs, math.prod(self.size())
+        step = chunk_length(self.device, pixel_bytes * pixels, len(items), most=MAX_PIXELS // pixels)
+        if step >= len(items):
+            return [(items, [inputs])]
+        pieces = {key: tensor.split(step) for key, tensor in inputs.items()}
         return [
-            items
+            (items[start : start + step], [{key: pieces[key][start // step] for key in pieces}])
+            for start in items[::step]
+        ]
+
+    def _group_list(self, pixel_bytes: list[int]) -> list[tuple[Sequence[int], list[dict[str, Tensor]]]]:
+        """Return each chunk's items, and the inputs of each of them."""
+        kinds: dict[tuple, dict[int, tuple[int, ...]]] = {}
+        for item, stack in enumerate(self.stacks):
+            kind = [role.kind(stack.inputs[key]) for key, role in self._roles.items() if role is not MASK]
+            kinds.setdefault((self._pads or stack.size, *kind), {})[item] = stack.size
+        return [
+            (items, [self.stacks[item].inputs for item in items])
             for sizes in kinds.values()
             for items in chunk_groups(self.device, pixel_bytes[min(sizes)], sizes, most=MAX_PIXELS)
         ]
 
-    def keep_zero(self) -> None:
-        """Unless a range is given, leave black at 0, from which a cosine's angles are measured. Scale changes none."""
-        self._keeps_zero = True
+    def _chunk(self, items: Sequence[int], parts: list[dict[str, Tensor]]) -> Chunk:
+        parts = [{key: _cast(tensor, self._roles[key]) for key, tensor in part.items()} for part in parts]
+        inputs, extent = parts[0], None
+        if inputs and items and (self.is_list or self._own_sizes):
+            sizes = [self._own_sizes[item] if self._own_sizes else self.size(item) for item in items]
+            extent = torch.tensor(sizes, device=self.device) if len(set(sizes)) > 1 else None
+            if self.is_list:
+                inputs = self._join(parts, sizes)
+            else:  # drop the padding that none of these items needs
+                canvas = _canvas(sizes)
+                inputs = {"images": crop(inputs["images"], canvas), "mask": crop(inputs["mask"], canvas).contiguous()}
+        images, mask, labels = (inputs.pop(key, None) for key in ("images", "mask", "labels"))
+        value_range = self.value_range
+        if value_range is None and self._keeps_zero and images is not None:
+            value_range = 0, WHITE.get(images.dtype, 1)
+        return Chunk(images, mask, labels, extent, items, value_range, inputs)
 
-    def _ranged(self, chunk: Chunk) -> Chunk:
-        if self.value_range is None and self._keeps_zero:
-            return replace(chunk, value_range=(0, inputs.WHITE.get(chunk.images.dtype, 1)))
-        return replace(chunk, value_range=self.value_range)
+    def _join(self, parts: list[dict[str, Tensor]], sizes: list[tuple[int, ...]]) -> dict[str, Tensor]:
+        """Pad the inputs of a list's items into one tensor each, with a mask that is False in the padding."""
+        if len(set(sizes)) > 1 or any("mask" in part for part in parts):
+            keep = torch.ones((), dtype=torch.bool, device=self.device)
+            parts = [{"mask": keep.expand(1, *size)} | part for part, size in zip(parts, sizes, strict=True)]
+        joined = {}
+        for key in parts[0]:
+            singles = [part[key] for part in parts]
+            canvas = _canvas([single.shape[1:] for single in singles])
+            joined[key] = pad_together(singles, canvas, self._roles.get(key, MASK).fill)
+        return joined
 
-    def _chunk(self, items: Sequence[int]) -> Chunk:
+    def _as_given(self, parts: Iterator[tuple[Sequence[int], Tensor]], *, cropped: bool) -> Tensor | list[Tensor]:
         if self.is_list:
-            return pad_into_chunk([self._stacks[item].chunk(None, [item]) for item in items])
-        if self._padded and items:
-            assert self._stacks[0].mask is not None
-            return self._padded.chunk(self._stacks[0].mask, items)
-        return self._stacks[0].chunk(None if len(items) == len(self) else slice(items[0], items[-1] + 1), items)
-
-    def _as_given(self, parts: Parts, *, cropped: bool) -> Tensor | list[Tensor]:
-        if self.is_list:
-            return self._as_list(parts, cropped)
+            results = {
+                item: self._own_copy(crop(own, self.size(item)) if cropped else own, item)
+                for items, part in parts
+                for item, own in zip(items, part, strict=True)
+            }
+            return [results[item] for item in range(len(results))]
         for items, part in parts:
-            if cropped and self._padded:
+            if cropped and self._own_sizes:
                 part = pad_to(part, self.size(), MASKED if part.dtype == torch.int64 else 0)
             if len(items) == len(self):
                 return part[0] if self.is_single() else part
@@ -161,70 +229,46 @@ class Batch:
             result[items[0] : items[-1] + 1] = part
         return result
 
-    def _as_list(self, parts: Parts, cropped: bool) -> list[Tensor]:
-        results = {}
-        for items, padded in parts:
-            for row, item in enumerate(items):
-                result = padded[row] if self.is_single(item) else padded[row : row + 1]
-                result = crop(result, self.size(item)) if cropped else result
-                # A copy, so that keeping or saving one result does not keep its whole chunk.
-                results[item] = result.clone(memory_format=torch.contiguous_format)
-        return [results[item] for item in range(len(results))]
+    def _own_copy(self, result: Tensor, item: int) -> Tensor:
+        """Copy the result of a list's item, so that keeping or saving it does not keep its whole chunk."""
+        return (result if self.is_single(item) else result[None]).clone(memory_format=torch.contiguous_format)
 
 
-def _check_stack(arguments: dict, suffix: str = "") -> _Stack:
-    images = None
-    if "images" in arguments:
-        lead_name = "images" + suffix
-        images, single = inputs.batched_images(lead_name, arguments["images"])
-        lead, shape = images, (len(images), *images.shape[2:])
-    else:
-        lead_name = "labels" + suffix
-        lead, single = inputs.batched_labels(lead_name, arguments["labels"])
-        shape = tuple(lead.shape)
-
-    def aligned(name: str, check: Callable[[str, object], Tensor]) -> Tensor | None:
-        if name not in arguments:
-            return None
-        tensor = check(name + suffix, arguments[name])
-        inputs.check_aligned(name + suffix, tensor, shape[1:] if single else shape, lead_name, lead)
-        return tensor[None] if single else tensor
-
-    mask, labels = aligned("mask", inputs.check_mask), aligned("labels", inputs.check_integer_tensor)
-    return _Stack(images, mask, labels, single, shape, lead.device)
+def _cast(tensor: Tensor, role: Role) -> Tensor:
+    return tensor if role.dtype is None else tensor.to(role.dtype)
 
 
-def _check_padded(given: Sequence[Sequence[int]], stack: _Stack) -> Padded:
-    sizes, (count, *canvas) = [tuple(size) for size in given], stack.shape
-    if stack.single or stack.images is None or stack.mask is None or stack.labels is not None:
+def _canvas(sizes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """Return the least size that holds each of `sizes`."""
+    return tuple(map(max, zip(*sizes, strict=True)))
+
+
+def _leading(key: str, name: str, value: object) -> Stack:
+    lead, single = (batched_images if key == "images" else batched_labels)(name, value)
+    return Stack(name, lead, tuple(lead.shape[2 if key == "images" else 1 :]), single, {key: lead})
+
+
+def _check_items(stacks: list[Stack]) -> None:
+    for stack in stacks:
+        if len(stack.lead) != 1:
+            raise ValueError(
+                f"{stack.name} must be one image or volume, got a batch of {len(stack.lead)}; "
+                "pass a batch as a tensor, outside any list"
+            )
+        if (len(stack.size), stack.lead.device) != (len(stacks[0].size), stacks[0].lead.device):
+            raise ValueError(
+                f"{stack.name} is {len(stack.size)}-D on {stack.lead.device} and {stacks[0].name} is "
+                f"{len(stacks[0].size)}-D on {stacks[0].lead.device}; pass them in separate calls"
+            )
+
+
+def _check_padded(given: Sequence[Sequence[int]], stack: Stack) -> list[tuple[int, ...]]:
+    sizes, count, canvas = [tuple(size) for size in given], len(stack.lead), stack.size
+    if stack.single or stack.inputs.keys() != {"images", "mask"}:
         raise ValueError("padded images need a batch axis and a mask, and take no labels")
     if len(sizes) != count:
         raise ValueError(f"padded images must have a size for each of their {count} items, got {len(sizes)}")
     for size in set(sizes):
         if len(size) != len(canvas) or not all(0 < own <= room for own, room in zip(size, canvas, strict=True)):
-            raise ValueError(f"padded images must have sizes that fit their canvas of {tuple(canvas)}, got {size}")
-    return Padded(stack.images, sizes)
-
-
-def _check_lists(lead_name: str, arguments: dict) -> list[_Stack]:
-    count = len(arguments[lead_name])
-    for name, value in arguments.items():
-        inputs.check_list(name, value, lead_name, count)
-    stacks = []
-    for item in range(count):
-        given = {name: value[item] for name, value in arguments.items()}
-        if given.get("mask") is None:
-            given.pop("mask", None)
-        stack = _check_stack(given, f"[{item}]")
-        if stack.shape[0] != 1:
-            raise ValueError(
-                f"{lead_name}[{item}] must be one image or volume, got a batch of {stack.shape[0]}; "
-                "pass a batch as a tensor, outside any list"
-            )
-        stacks.append(stack)
-        if (len(stack.shape), stack.device) != (len(stacks[0].shape), stacks[0].device):
-            raise ValueError(
-                f"{lead_name}[{item}] is {len(stack.shape) - 1}-D on {stack.device} and {lead_name}[0] is "
-                f"{len(stacks[0].shape) - 1}-D on {stacks[0].device}; pass them in separate calls"
-            )
-    return stacks
+            raise ValueError(f"padded images must have sizes that fit their canvas of {canvas}, got {size}")
+    return sizes

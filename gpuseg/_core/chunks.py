@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import Limits, stretched
-from gpuseg._core.memory import check_fits, chunk_length
+from gpuseg._core.memory import check_fits
 from gpuseg._core.ranges import find_limits
 from gpuseg._core.sizes import MAX_PIXELS
 
@@ -24,6 +24,11 @@ class Chunk:
     extent: Tensor | None  # (B, len(size)) each item's own size; None when nothing is padded
     items: Sequence[int]  # where these items stand in the whole batch
     value_range: tuple[float, float] | None = None  # the caller's
+    added: dict[str, Tensor] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Tensor:
+        """Return these items' part of an input from `Batch.add`."""
+        return self.added[name]
 
     @property
     def images(self) -> Tensor:
@@ -67,12 +72,6 @@ class Padded:
     images: Tensor  # (B, C, *canvas), zero in the padding at the far end of each axis
     sizes: Sequence[tuple[int, ...]]  # each item's own
 
-    def chunk(self, mask: Tensor, items: Sequence[int]) -> Chunk:
-        """Return a run of items, without the padding that none of them needs."""
-        rows = slice(items[0], items[-1] + 1)
-        canvas, extent = _shared_canvas(self.sizes[rows], mask.device)
-        return Chunk(crop(self.images[rows], canvas), crop(mask[rows], canvas).contiguous(), None, extent, items)
-
 
 def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: torch.device) -> None:
     """Refuse an item that no chunk could hold."""
@@ -80,12 +79,6 @@ def check_size(name: str, size: tuple[int, ...], bytes_per_pixel: int, device: t
     if math.prod(size) > MAX_PIXELS:
         raise ValueError(f"{what} is past the limit of {MAX_PIXELS:,} pixels; {remedy}")
     check_fits(what, math.prod(size) * bytes_per_pixel, device, remedy)
-
-
-def items_per_chunk(device: torch.device, bytes_per_pixel: int, count: int, size: Sequence[int]) -> int:
-    """Return how many of `count` items of one size share a chunk."""
-    pixels = math.prod(size)
-    return chunk_length(device, bytes_per_pixel * pixels, count, most=MAX_PIXELS // pixels)
 
 
 def crop(padded: Tensor, size: Sequence[int]) -> Tensor:
@@ -112,27 +105,6 @@ def pad_together(singles: Sequence[Tensor], size: Sequence[int], fill: int) -> T
     for row, single in enumerate(singles):
         crop(padded[row : row + 1], single.shape[-dims:]).copy_(single)
     return padded
-
-
-def _shared_canvas(sizes: Sequence[tuple[int, ...]], device: torch.device) -> tuple[tuple[int, ...], Tensor | None]:
-    """Return the least size that holds each of `sizes`, and the `extent` of a chunk of them."""
-    canvas = tuple(map(max, zip(*sizes, strict=True)))
-    return canvas, torch.tensor(sizes, device=device) if len(set(sizes)) > 1 else None
-
-
-def pad_into_chunk(singles: list[Chunk]) -> Chunk:
-    """Join chunks of one item each, with the same channels and dtype, into one."""
-    first, sizes = singles[0], [single.size for single in singles]
-    device = (first.labels if first._images is None else first._images).device
-    canvas, extent = _shared_canvas(sizes, device)
-    images = None if first._images is None else pad_together([single.images for single in singles], canvas, 0)
-    labels = None if first._labels is None else pad_together([single.labels for single in singles], canvas, -1)
-    mask = None
-    if extent is not None or any(single.mask is not None for single in singles):
-        keep = torch.ones((), dtype=torch.bool, device=device)
-        masks = [keep.expand(1, *single.size) if single.mask is None else single.mask for single in singles]
-        mask = pad_together(masks, canvas, False)
-    return Chunk(images, mask, labels, extent, [single.items[0] for single in singles])
 
 
 def join_padded(parts: Sequence[Tensor]) -> Tensor:

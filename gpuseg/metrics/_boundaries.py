@@ -29,30 +29,30 @@ class Hits(NamedTuple):
 
 
 @public
-def boundary_recall(labels: Tensors, *truths: Tensors, tolerance: float = 2) -> Scores:
+def boundary_recall(labels: Tensors, *truths: Tensors, tolerance: float = 2, mask: Tensors | None = None) -> Scores:
     """Return the share of true boundary pixels, of all annotations, that have a boundary of `labels` nearby.
 
     Nearby is within a Euclidean distance of `tolerance` pixels. Unlike in the BSDS benchmark, pixels are not
-    matched one to one. The score is 1 where there is no true boundary. Shapes are as in `covering`.
+    matched one to one. The score is 1 where there is no true boundary. The rest is as in `covering`.
 
     >>> boundary_recall(torch.tensor([[0, 1, 1, 1, 1, 1]]), torch.tensor([[0, 0, 1, 1, 1, 2]]))
     tensor(0.5000)
     """
     tolerance = check_tolerance(tolerance)
-    return score_against(lambda ours, theirs: recall_hits(ours, theirs, tolerance).share(), labels, truths)
+    return score_against(lambda ours, theirs: recall_hits(ours, theirs, tolerance).share(), labels, truths, mask)
 
 
 @public
-def boundary_precision(labels: Tensors, *truths: Tensors, tolerance: float = 2) -> Scores:
+def boundary_precision(labels: Tensors, *truths: Tensors, tolerance: float = 2, mask: Tensors | None = None) -> Scores:
     """Return the share of the boundary pixels of `labels` that have a boundary of any annotation nearby.
 
-    Nearby is as in `boundary_recall`. The score is 1 where `labels` has no boundary.
+    The arguments are as in `boundary_recall`. The score is 1 where `labels` has no boundary.
 
     >>> boundary_precision(torch.tensor([[0, 1, 1, 1, 1, 1]]), torch.tensor([[0, 0, 1, 1, 1, 2]]))
     tensor(1.)
     """
     tolerance = check_tolerance(tolerance)
-    return score_against(lambda ours, theirs: precision_hits(ours, theirs, tolerance).share(), labels, truths)
+    return score_against(lambda ours, theirs: precision_hits(ours, theirs, tolerance).share(), labels, truths, mask)
 
 
 def check_tolerance(tolerance: object) -> float:

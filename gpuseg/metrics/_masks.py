@@ -55,7 +55,7 @@ def _tversky_index(
         total = hits + per_miss * (in_true - hits) + per_false_alarm * (in_found - hits)
         return mean_over_truths(torch.where(total > 0, hits / total, 1), scored.amax(2))
 
-    return score_against(measure, predicted, truths, mask=mask, name="predicted")
+    return score_against(measure, predicted, truths, mask, name="predicted")
 
 
 def _object_pixels(name: str, values: Tensor, scored: Tensor) -> Tensor:

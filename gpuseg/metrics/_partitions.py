@@ -10,7 +10,7 @@ from gpuseg.metrics._scoring import Scores, mean_over_truths, score_against
 
 
 @public
-def covering(labels: Tensors, *truths: Tensors) -> Scores:
+def covering(labels: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Score how well each true segment is matched by one region, from 0 to 1 at best.
 
     Σ |S| max IoU(S, R) / Σ |S|, over the segments S of all annotations and the regions R
@@ -19,6 +19,7 @@ def covering(labels: Tensors, *truths: Tensors) -> Scores:
     Args:
         labels: (H, W), (B, H, W), (B, D, H, W) or a list, numbered in any way.
         truths: one or more annotations, each shaped like `labels`. Pixels that are -1 in either map are left out.
+        mask: bool, shaped like `labels`; pixels outside it are left out too.
 
     Returns:
         One float32 value per image; NaN if no pixel is scored.
@@ -26,56 +27,57 @@ def covering(labels: Tensors, *truths: Tensors) -> Scores:
     >>> covering(torch.tensor([[0, 0, 0, 0]]), torch.tensor([[1, 1, 1, 2]]))
     tensor(0.6250)
     """
-    return score_against(lambda *maps: covering_of(overlaps(*maps)), labels, truths)
+    return score_against(lambda *maps: covering_of(overlaps(*maps)), labels, truths, mask)
 
 
 @public
-def probabilistic_rand_index(labels: Tensors, *truths: Tensors) -> Scores:
+def probabilistic_rand_index(labels: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Return the share of pixel pairs that both maps join or both part, from 0 to 1 at best.
 
-    The mean over annotations (Unnikrishnan, Pantofaru and Hebert, 2007). Shapes are as in `covering`.
+    The mean over annotations (Unnikrishnan, Pantofaru and Hebert, 2007). Arguments are as in `covering`.
 
     >>> probabilistic_rand_index(torch.tensor([[0, 0, 0, 0]]), torch.tensor([[1, 1, 1, 2]]))
     tensor(0.5000)
     """
-    return score_against(lambda *maps: rand_index_of(overlaps(*maps)), labels, truths)
+    return score_against(lambda *maps: rand_index_of(overlaps(*maps)), labels, truths, mask)
 
 
 @public
-def variation_of_information(labels: Tensors, *truths: Tensors) -> Scores:
+def variation_of_information(labels: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Return H(labels | truth) + H(truth | labels) in bits, which is 0 at best (Meilă, 2005).
 
-    The mean over annotations. Shapes are as in `covering`.
+    The mean over annotations. Arguments are as in `covering`.
 
     >>> variation_of_information(torch.tensor([[0, 0, 0, 0]]), torch.tensor([[1, 1, 2, 2]]))
     tensor(1.)
     """
-    return score_against(lambda *maps: variation_of(overlaps(*maps)), labels, truths)
+    return score_against(lambda *maps: variation_of(overlaps(*maps)), labels, truths, mask)
 
 
 @public
-def achievable_accuracy(labels: Tensors, *truths: Tensors) -> Scores:
+def achievable_accuracy(labels: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Return the share of pixels that are right if each region takes its commonest true segment.
 
-    This is ASA (Liu, Tuzel, Ramalingam and Chellappa, 2011), averaged over annotations. Shapes are as in `covering`.
+    This is ASA (Liu, Tuzel, Ramalingam and Chellappa, 2011), averaged over annotations.
+    Arguments are as in `covering`.
 
     >>> achievable_accuracy(torch.tensor([[0, 0, 0, 0]]), torch.tensor([[1, 1, 1, 2]]))
     tensor(0.7500)
     """
-    return score_against(lambda *maps: accuracy_of(overlaps(*maps)), labels, truths)
+    return score_against(lambda *maps: accuracy_of(overlaps(*maps)), labels, truths, mask)
 
 
 @public
-def undersegmentation_error(labels: Tensors, *truths: Tensors) -> Scores:
+def undersegmentation_error(labels: Tensors, *truths: Tensors, mask: Tensors | None = None) -> Scores:
     """Return the share of pixels that leak across true boundaries, which is 0 at best.
 
     Σ min(|R ∩ S|, |R - S|) / N over regions R and true segments S (Neubert and Protzel, 2012),
-    averaged over annotations. Shapes are as in `covering`.
+    averaged over annotations. Arguments are as in `covering`.
 
     >>> undersegmentation_error(torch.tensor([[0, 0, 0, 0]]), torch.tensor([[1, 1, 1, 2]]))
     tensor(0.5000)
     """
-    return score_against(lambda *maps: leakage_of(overlaps(*maps)), labels, truths)
+    return score_against(lambda *maps: leakage_of(overlaps(*maps)), labels, truths, mask)
 
 
 def covering_of(cells: Overlaps) -> Tensor:

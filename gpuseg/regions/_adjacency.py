@@ -5,18 +5,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
+from gpuseg.graph._keyed import EdgeList
+from gpuseg.graph._region_graph import RegionGraph
 from gpuseg.ops.constants import table
+from gpuseg.ops.graph import keys
+from gpuseg.ops.graph.edges import unique_pairs
 from gpuseg.ops.graph.grid import steps_of
+from gpuseg.ops.reduce.pixel_sums import count_pixels, sum_integers
 from gpuseg.ops.reduce.sums import add_rows_
-from gpuseg.regions._maps import Maps, Tables, check_num_regions
 from gpuseg.regions._rows import find_rows
+from gpuseg.regions._tables import check_num_regions, label_batch
 
 MAX_NODES = 2**31  # of a chunk: a pair of them is one int64
 
@@ -99,7 +104,7 @@ def adjacency(
         valid = length > 0
         return Adjacency(ends.masked_fill(~valid[..., None], MASKED).mT.contiguous(), length, mean, valid, counts)
 
-    return Maps(labels, images, "images").tables(stage, record, bytes_per_pixel=96, bytes_per_value=12)
+    return label_batch(labels, images).tables(stage, record, bytes_per_pixel=96, bytes_per_value=12)
 
 
 def find_borders(
@@ -107,19 +112,31 @@ def find_borders(
 ) -> Borders:
     """List the borders of (B, *size) int64 rows from -1 to `width` - 1, measured on (B, C, *size) float32 pixels."""
     batch, *size = index.shape
-    if (nodes := max(batch * width, 1)) > MAX_NODES:
+    if batch * width > MAX_NODES:
         raise ValueError(f"{batch} maps of {width:,} rows are past the limit of {MAX_NODES:,}; lower num_regions")
     p, q = border_pixels(index, check_connectivity(connectivity, len(size)))
     item = p // index.shape[1:].numel()
     a, b = (index.flatten().index_select(0, end).add_(item, alpha=width) for end in (p, q))
-    pair, border, length = a.minimum(b).mul_(nodes).add_(a.maximum(b)).unique(return_inverse=True, return_counts=True)
+    u, v, border, length = unique_pairs(a, b)
     mean = None
     if pixels is not None:
         vectors = pixels.movedim(1, 0).flatten(1)  # (C, B N)
         here, there = (vectors.gather(1, end.expand(len(vectors), -1)) for end in (p, q))
         each = here.sub_(there).square_().sum(0).sqrt_() if strength == "contrast" else here.add_(there)[0] / 2
-        mean = add_rows_(torch.zeros_like(pair, dtype=torch.float64), border, each.double()).div_(length).float()
-    return Borders(pair // nodes, pair % nodes, length, mean)
+        mean = add_rows_(torch.zeros_like(length, dtype=torch.float64), border, each.double()).div_(length).float()
+    return Borders(u.long(), v.long(), length, mean)
+
+
+def region_graph(region: Tensor, count: int, connectivity: int, values: Tensor | None = None) -> RegionGraph:
+    """Return the graph of (B, *size) regions, numbered through the batch below `count`, with 0 for masked pixels.
+
+    It sums any (D, B N) integer `values`. Each border is one edge, in order, and weighs 1 / its length.
+    """
+    slots = region.reshape(1, -1)
+    size = count_pixels(slots, count)[0]
+    sums = size.new_zeros(0, count) if values is None else sum_integers(values[None], slots, count)[0]
+    u, v, _, length = unique_pairs(*(slots[0].index_select(0, end) for end in border_pixels(region - 1, connectivity)))
+    return RegionGraph(size, sums, EdgeList(u, v, keys.pack(length.double().reciprocal_().float()), count))
 
 
 def border_pixels(index: Tensor, connectivity: int) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import scaled_pixels
@@ -14,8 +14,8 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_choice, check_flag, check_integer
 from gpuseg.features import _color, _filters
 from gpuseg.ops.reduce.sums import sum_by_group
-from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows, slots_of
+from gpuseg.regions._tables import INTEGER_VALUES, VALUES, check_num_regions, check_table_fits, label_batch
 
 DEFAULT_BINS = {"color": 16, "texture": 8, "gradient": 8, "integer": None}
 TEXTURE_RANGE = (1 / 512, 1 / 4)  # the texture bins divide this range of responses geometrically
@@ -68,8 +68,8 @@ def histograms(
             table = table.double().div_(total.masked_fill_(total == 0, 1))
         return [table.float() if table.is_floating_point() else table], rows.counts
 
-    maps = Maps(labels, values, integers=kind == "integer")
-    return maps.tables(stage, bytes_per_pixel=320 if kind == "texture" else 32, bytes_per_value=48)
+    batch = label_batch(labels).add("values", values, INTEGER_VALUES if kind == "integer" else VALUES)
+    return batch.tables(stage, bytes_per_pixel=320 if kind == "texture" else 32, bytes_per_value=48)
 
 
 def count_bins(bin_of: Tensor, bins: int, index: Tensor, width: int, weights: Tensor | None = None) -> Tensor:

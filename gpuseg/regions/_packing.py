@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
-from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
 from gpuseg.regions._sums import SIGNED
+from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
 
 
 @public
@@ -24,7 +24,7 @@ def count_rows(labels: Tensors) -> Tensor | list[Tensor]:
         counts = find_rows(chunk).counts
         return [counts], counts
 
-    return Maps(labels).tables(stage, bytes_per_pixel=48)
+    return label_batch(labels).tables(stage, bytes_per_pixel=48)
 
 
 @public

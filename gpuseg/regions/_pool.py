@@ -1,21 +1,22 @@
 """From pixels to one vector for each region, and back."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from gpuseg._core import inputs
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_choice
-from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
+from gpuseg._core.roles import Role, Stack
 from gpuseg.regions._rows import areas, find_rows, slots_of
 from gpuseg.regions._shapes import painted_maps, pooled_tables
 from gpuseg.regions._sums import spread_slots, sum_slots
+from gpuseg.regions._tables import VALUES, check_num_regions, check_table_fits, label_batch
 
 REDUCTIONS = ("mean", "sum", "min", "max", "std")
 
@@ -62,7 +63,8 @@ def pool(
             )
         return [pooled], rows.counts
 
-    return Maps(labels, values).tables(stage, bytes_per_pixel=24, bytes_per_value=12 if reduce == "std" else 4)
+    batch = label_batch(labels).add("values", values, VALUES)
+    return batch.tables(stage, bytes_per_pixel=24, bytes_per_value=12 if reduce == "std" else 4)
 
 
 def pool_rows(values: Tensor, index: Tensor, width: int, reduce: str = "mean") -> Tensor:
@@ -119,18 +121,14 @@ def paint(values: Tensors, labels: Tensors, *, fill: float = 0) -> Tensor | list
     >>> paint(torch.tensor([2.0, 8.0]), torch.tensor([[0, 0, 1, -1]])).tolist()
     [[2.0, 2.0, 8.0, 0.0]]
     """
-    maps = Maps(labels)
-    tables = [
-        _check_table(f"values[{item}]" if maps.is_list else "values", table, maps.stacks[item], maps.single[item], fill)
-        for item, table in enumerate(maps.per_stack("values", values, len(maps.stacks)))
-    ]
-    parts = []
-    # The result is nearly all the memory that painting takes, so a batch in one tensor is not cut up.
-    for chunk in maps.chunks(8, kinds=[(t.shape[2:], t.dtype) for t in tables]) if maps.is_list else maps.stacks:
-        own = [tables[item] for item in chunk.items] if maps.is_list else tables
-        table = pad_sequence([one[0] for one in own], batch_first=True) if maps.is_list else tables[0]
-        lengths = torch.tensor([one.shape[1] for one in own], device=table.device)
-        rows = find_rows(Chunk(None, None, chunk.labels.long(), chunk.extent, chunk.items), table_rows=lengths)
+    role = Role(partial(_check_table, fill=fill), kind=lambda table: (table.shape[2:], table.dtype))
+    batch = label_batch(labels).add("values", values, role)
+
+    def stage(chunk: Chunk) -> Tensor:
+        table = chunk["values"]
+        stacks = [batch.stacks[item] for item in chunk.items] if batch.is_list else batch.stacks
+        lengths = torch.tensor([stack.inputs["values"].shape[1] for stack in stacks], device=table.device)
+        rows = find_rows(chunk, table_rows=lengths)
         if (rows.counts > lengths).any():
             short = int((rows.counts - lengths).argmax())
             raise ValueError(
@@ -138,8 +136,10 @@ def paint(values: Tensors, labels: Tensors, *, fill: float = 0) -> Tensor | list
                 f"{int(lengths.expand_as(rows.counts)[short])}; pass what pool gives for the same labels"
             )
         painted = paint_rows(table if table.ndim == 3 else table[..., None], rows.of_pixel, fill)
-        parts.append((chunk.items, painted if table.ndim == 3 else painted[:, 0]))
-    return maps.pixels(parts)
+        return painted if table.ndim == 3 else painted[:, 0]
+
+    # The result is nearly all the memory that painting takes, so a batch in one tensor is not cut up.
+    return batch.map(stage, bytes_per_pixel=8 if batch.is_list else 0)
 
 
 def paint_rows(table: Tensor, index: Tensor, fill: float = 0) -> Tensor:
@@ -148,12 +148,12 @@ def paint_rows(table: Tensor, index: Tensor, fill: float = 0) -> Tensor:
     return spread_slots(filled, slots_of(index)).unflatten(2, index.shape[1:])
 
 
-def _check_table(name: str, value: object, stack: Chunk, single: bool, fill: float) -> Tensor:
+def _check_table(name: str, value: object, stack: Stack, fill: float) -> Tensor:
     given = inputs.check_tensor(name, value)
-    inputs.check_same_device(name, given, "labels", stack.labels)
-    table = given[None] if single else given
-    if table.ndim not in (2, 3) or len(table) != len(stack.labels):
-        expected = "(R, C) or (R,)" if single else f"({len(stack.labels)}, R, C) or ({len(stack.labels)}, R)"
+    inputs.check_same_device(name, given, "labels", stack.lead)
+    table = given[None] if stack.single else given
+    if table.ndim not in (2, 3) or len(table) != len(stack.lead):
+        expected = "(R, C) or (R,)" if stack.single else f"({len(stack.lead)}, R, C) or ({len(stack.lead)}, R)"
         raise ValueError(f"{name} must have shape {expected} to match labels, got {tuple(given.shape)}")
     if not isinstance(fill, int | float):
         raise TypeError(f"fill must be a number, got {type(fill).__name__} {fill!r}")

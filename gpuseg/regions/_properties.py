@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
-from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
+from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
 
 
 class Properties(NamedTuple):
@@ -45,7 +45,7 @@ def properties(labels: Tensors, *, num_regions: int | None = None) -> Properties
     def record(area: Tensor, centroid: Tensor, box: Tensor, valid: Tensor, label: Tensor) -> Properties:
         return Properties(area, centroid, box, valid, label.masked_fill(~valid, MASKED))
 
-    return Maps(labels).tables(stage, record, bytes_per_pixel=64)
+    return label_batch(labels).tables(stage, record, bytes_per_pixel=64)
 
 
 def measure_rows(index: Tensor, width: int, labels: Tensor | None = None) -> Properties:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
@@ -12,15 +13,11 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.shapes import labels_of_labels
-from gpuseg.graph import _min_size
-from gpuseg.graph._inputs import MAX_NODES
-from gpuseg.graph._keyed import EdgeList
 from gpuseg.ops.graph import keys
-from gpuseg.ops.reduce.numbering import number_by_first, renumber
-from gpuseg.regions._adjacency import Borders, find_borders
+from gpuseg.ops.reduce.numbering import number_by_first, renumber, through_batch
+from gpuseg.regions._adjacency import region_graph
 from gpuseg.regions._parts import connected_parts
 from gpuseg.regions._pool import pool_rows
-from gpuseg.regions._rows import areas, slots_of
 from gpuseg.regions._tables import label_batch
 
 
@@ -40,16 +37,7 @@ def _renumber(labels: Tensor) -> Tensor:
     if not labels.numel():
         return labels.clone()
     low, high = torch.stack(labels.aminmax()).tolist()
-    if low < MASKED or high >= labels[0].numel():
-        return renumber(labels)
-    slots = slots_of(labels)
-    inside, first_slot = slots > 0, _first_slots(labels, high + 1)
-    return number_by_first(slots.add_(first_slot), len(labels) * (high + 2), inside).view(labels.shape)
-
-
-def _first_slots(labels: Tensor, width: int) -> Tensor:
-    """Return the (B, 1) offsets that number each map's `width` + 1 slots through the batch."""
-    return torch.arange(len(labels), device=labels.device)[:, None] * (width + 1)
+    return renumber(labels, high + 1 if low >= MASKED and high < labels[0].numel() else None)
 
 
 @compilable(labels_of_labels)
@@ -88,7 +76,7 @@ def merge_small(
     >>> merge_small(torch.tensor([[4, 4, 9, 6, 6]]), 2, torch.tensor([[0.0, 0.0, 0.8, 1.0, 1.0]])).tolist()
     [[0, 0, 1, 1, 1]]
     """
-    min_size = min(check_integer("min_size", min_size, minimum=0), MAX_NODES)
+    min_size = check_integer("min_size", min_size, minimum=0)
 
     def stage(chunk: Chunk) -> Tensor:
         neighbours = check_connectivity(connectivity, len(chunk.size))
@@ -102,20 +90,12 @@ def merge_small(
 def merge_small_rows(index: Tensor, min_size: int, pixels: Tensor | None, connectivity: int) -> Tensor:
     """Merge (B, *size) maps that are numbered from 0, by their borders or by (B, C, *size) float32 pixels."""
     width = int(index.amax()) + 1
-    borders = find_borders(index, width, connectivity=connectivity)
-    slots = slots_of(index)
-    area = torch.nn.functional.pad(areas(slots, width), (1, 0), value=1).flatten()  # the masked slot is a node too
-    area = torch.nn.functional.pad(area, (0, 1)).int()  # a spare one, since merged regions are numbered from 1
-
-    u, v = ((node + node // max(width, 1) + 1).int() for node in (borders.u, borders.v))
-    graph = EdgeList(u, v, keys.pack(_border_weights(borders, index, width, pixels)), len(area))
-    merged = _min_size.merge_small(graph, torch.arange(len(area), dtype=torch.int32, device=u.device), area, min_size)
-    region = merged.index_select(0, (slots + _first_slots(index, width)).flatten()).view(slots.shape)
-    return number_by_first(region, len(area), slots > 0).view(index.shape)
-
-
-def _border_weights(borders: Borders, index: Tensor, width: int, pixels: Tensor | None) -> Tensor:
+    region, count = through_batch(index, width), len(index) * width + 2
+    graph = region_graph(region, count, connectivity)
     if pixels is None:
-        return borders.length.double().reciprocal_().float()
-    means = pool_rows(pixels, index, width).flatten(0, 1).double()
-    return means.index_select(0, borders.u).sub_(means.index_select(0, borders.v)).square_().sum(1).sqrt_().float()
+        weight = keys.weight_of(graph.edges.key)
+    else:
+        means = pad(pool_rows(pixels, index, width).flatten(0, 1).double(), (0, 0, 1, 0))
+        weight = graph.squared_distances(means).sqrt_()
+    merged = graph.join_small(weight, min_size).index_select(0, region.flatten()).view(len(index), -1)
+    return number_by_first(merged, count, region.flatten(1) > 0).view(index.shape)

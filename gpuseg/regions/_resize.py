@@ -13,8 +13,8 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.sizes import MAX_PIXELS
-from gpuseg.regions._maps import Maps
 from gpuseg.regions._shapes import resized_maps
+from gpuseg.regions._tables import label_batch
 
 BYTES_PER_VOTE = 64
 
@@ -34,14 +34,12 @@ def resize(labels: Tensors, size: Sequence[int]) -> Tensor | list[Tensor]:
     >>> resize(torch.tensor([[7, 3, 3, 5], [7, 7, 5, 5]]), (1, 2)).tolist()
     [[7, 5]]
     """
-    maps = Maps(labels)
-    if not maps.stacks:
+    batch = label_batch(labels, pads=False)
+    if not batch.stacks:
         return []
-    sizes = [stack.size for stack in maps.stacks]
-    size = _check_size(size, len(sizes[0]))
-    pixel_bytes = max(resize_bytes(old, size, maps.stacks[0].labels.device) for old in set(sizes))
-    chunks = maps.chunks(pixel_bytes, kinds=sizes)
-    return maps.pixels([(chunk.items, resize_by_majority(chunk.labels, size)) for chunk in chunks], resized=True)
+    size = _check_size(size, batch.spatial_dims)
+    pixel_bytes = max(resize_bytes(old, size, batch.device) for old in set(batch.item_sizes()))
+    return batch.measure(lambda chunk: resize_by_majority(chunk.labels, size), bytes_per_pixel=pixel_bytes)
 
 
 def resize_bytes(old: Sequence[int], new: Sequence[int], device: torch.device) -> int:

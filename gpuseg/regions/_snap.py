@@ -11,12 +11,13 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
+from gpuseg._core.roles import Role, Stack
 from gpuseg.ops.image.resize import resize as resize_linearly
-from gpuseg.regions._maps import Maps
 from gpuseg.regions._pool import paint_rows, pool_rows
 from gpuseg.regions._resize import resize_by_majority, resize_bytes
 from gpuseg.regions._rows import Rows, find_rows, slots_of
 from gpuseg.regions._shapes import snapped_maps
+from gpuseg.regions._tables import label_batch
 
 
 @compilable(snapped_maps)
@@ -37,20 +38,14 @@ def snap(prediction: Tensors, labels: Tensors) -> Tensor | list[Tensor]:
     >>> snap(torch.tensor([[True, False]]), torch.tensor([[0, 0, 0, 0, 1, 1]])).tolist()
     [[True, True, True, True, False, False]]
     """
-    maps = Maps(labels)
-    given = [
-        _check_prediction(f"prediction[{item}]" if maps.is_list else "prediction", one, maps.stacks[item], single)
-        for item, (one, single) in enumerate(
-            zip(maps.per_stack("prediction", prediction, len(maps.stacks)), maps.single, strict=True)
-        )
-    ]
-    kinds = [(stack.size, one.shape[1:], one.dtype) for stack, one in zip(maps.stacks, given, strict=True)]
-    parts = []
-    for chunk in maps.chunks(max(map(_bytes_per_pixel, given, maps.stacks), default=1), kinds=kinds):
-        coarse = torch.cat([given[item] for item in chunk.items]) if maps.is_list else chunk.take(given[0])
-        snap_chunk = _snap_scores if coarse.is_floating_point() else _snap_classes
-        parts.append((chunk.items, snap_chunk(coarse, find_rows(chunk))))
-    return maps.pixels(parts)
+    role = Role(_check_prediction, kind=lambda prediction: (prediction.shape, prediction.dtype))
+    batch = label_batch(labels, pads=False).add("prediction", prediction, role)
+
+    def stage(chunk: Chunk) -> Tensor:
+        coarse = chunk["prediction"]
+        return (_snap_scores if coarse.is_floating_point() else _snap_classes)(coarse, find_rows(chunk))
+
+    return batch.map(stage, bytes_per_pixel=max(map(_bytes_per_pixel, batch.stacks), default=1))
 
 
 def _snap_scores(scores: Tensor, rows: Rows) -> Tensor:
@@ -91,24 +86,24 @@ def _most_common(ranks: Tensor, count: int, rows: Rows) -> Tensor:
     return (count - 1 - best % choices).view(batch, rows.width + 1)[:, 1:]
 
 
-def _bytes_per_pixel(prediction: Tensor, stack: Chunk) -> int:
-    dims = len(stack.size)
+def _bytes_per_pixel(stack: Stack) -> int:
+    prediction, dims = stack.inputs["prediction"], len(stack.size)
     if prediction.is_floating_point():
         return 32 + 16 * math.prod(prediction.shape[1:-dims])
     old = prediction.shape[-dims:]
     return 64 + resize_bytes(old, stack.size, prediction.device) * math.prod(old) // math.prod(stack.size)
 
 
-def _check_prediction(name: str, value: object, stack: Chunk, single: bool) -> Tensor:
+def _check_prediction(name: str, value: object, stack: Stack) -> Tensor:
     """Return the prediction with a batch axis."""
-    given, labels = inputs.check_tensor(name, value), stack.labels
+    given, labels = inputs.check_tensor(name, value), stack.lead
     inputs.check_same_device(name, given, "labels", labels)
     if given.is_complex():
         raise TypeError(f"{name} must be bool, integers or floats, got {given.dtype}")
-    prediction = given.detach()[None] if single else given.detach()
+    prediction = given.detach()[None] if stack.single else given.detach()
     allowed = (labels.ndim, labels.ndim + given.is_floating_point())
     if prediction.ndim not in allowed or len(prediction) != len(labels) or 0 in prediction.shape[1:]:
-        lead, size = "" if single else f"{len(labels)}, ", ", ".join("dhw"[-len(stack.size) :])
+        lead, size = "" if stack.single else f"{len(labels)}, ", ", ".join("dhw"[-len(stack.size) :])
         raise ValueError(
             f"{name} must be ({lead}{size}), or floats of ({lead}K, {size}), to match labels, "
             f"got {given.dtype} of shape {tuple(given.shape)}"

@@ -14,7 +14,7 @@ from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._orientation import orient_rows
 from gpuseg.sift._pyramid import bytes_per_pixel, check_images, check_scales, gaussian_space
-from gpuseg.sift._rows import Rows, map_images, pack, strongest, upright_rows
+from gpuseg.sift._rows import Rows, pack, strongest, upright_rows
 from gpuseg.sift._space import nearest_level
 
 KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there
@@ -53,14 +53,14 @@ def extract(
         needed = len(batch) * max_keypoints * KEYPOINT_BYTES
         check_fits(f"max_keypoints={max_keypoints:,}", needed, batch.device, "lower it, or pass None to keep all")
 
-    def stage(chunk: Chunk) -> Keypoints:
+    def stage(chunk: Chunk) -> tuple[Keypoints, Tensor]:
         space = gaussian_space(chunk, layers, sigma)
         rows = refine_in(space, extrema_in(space, contrast)[0], contrast, edge)
         rows = _inside_mask(rows, chunk.mask)
         rows = strongest(orient_rows(space, strongest(rows, max_keypoints)), max_keypoints)
-        return pack(describe_rows(space, rows, normalization), len(chunk.items), max_keypoints)
+        return _table(describe_rows(space, rows, normalization), chunk, max_keypoints)
 
-    return map_images(batch, stage, max_keypoints, bytes_per_pixel(layers, mask))
+    return batch.tables(stage, Keypoints, bytes_per_pixel=bytes_per_pixel(layers, mask), bytes_per_value=8)
 
 
 @public
@@ -88,15 +88,22 @@ def dense(
     layers, sigma = 3, 1.6
     last_octave = int(nearest_level(torch.tensor(scale, dtype=torch.float32, device="cpu"), sigma, layers)[0])
 
-    def stage(chunk: Chunk) -> Keypoints:
+    def stage(chunk: Chunk) -> tuple[Keypoints, Tensor]:
         down, across = (torch.arange(min(step // 2, size), size, step, device=batch.device) for size in chunk.size)
         item, y, x = torch.cartesian_prod(torch.arange(len(chunk.items), device=batch.device), down, across).unbind(1)
         xy = torch.stack([x, y], dim=1).float()
         rows = _inside_mask(upright_rows(item, xy, xy.new_full(x.shape, scale), xy.new_zeros(x.shape)), chunk.mask)
         space = gaussian_space(chunk, layers, sigma, last_octave + 1)
-        return pack(describe_rows(space, rows, normalization), len(chunk.items))
+        return _table(describe_rows(space, rows, normalization), chunk)
 
-    return map_images(batch, stage, None, bytes_per_pixel(layers, mask) + KEYPOINT_BYTES // step**2)
+    pixel_bytes = bytes_per_pixel(layers, mask) + KEYPOINT_BYTES // step**2
+    return batch.tables(stage, Keypoints, bytes_per_pixel=pixel_bytes, bytes_per_value=8)
+
+
+def _table(rows: Rows, chunk: Chunk, length: int | None = None) -> tuple[Keypoints, Tensor]:
+    """Return a chunk's padded keypoints, and the (B,) rows that each image keeps: its valid ones, or `length`."""
+    keypoints = pack(rows, len(chunk.items), length)
+    return keypoints, keypoints.valid.sum(1) if length is None else rows.item.new_full((len(chunk.items),), length)
 
 
 def _inside_mask(rows: Rows, mask: Tensor | None) -> Rows:

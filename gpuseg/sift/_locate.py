@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.calls import public
+from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
 from gpuseg._core.seeds import check_seed
@@ -16,7 +17,7 @@ from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._match import Matches, check_ratio, match_batch
 from gpuseg.sift._poses import bounds, distinct, gather_evidence, pose_groups
 from gpuseg.sift._ransac import best_hypotheses, refine, support
-from gpuseg.sift._sets import KeypointSets, Pairs, take
+from gpuseg.sift._sets import KeypointSets, check_pairs, keypoint_batch, take
 from gpuseg.sift._transforms import MAX_TURN, SAMPLE_SIZE, Model, project, spread, squared_errors
 
 POSE_GROUPS = 5  # the fullest bins that are tried, beside all matches as one group
@@ -109,19 +110,21 @@ def locate(
         check_integer("trials", trials, minimum=1, maximum=MAX_TRIALS),
         check_seed(seed),
     )
+    first, second = check_pairs(a, b)
 
-    def stage(a: Keypoints, b: Keypoints) -> tuple[list[Tensor], list[Tensor]]:
+    def stage(chunk: Chunk) -> tuple[list[Tensor], Tensor]:
+        a, b = first.select(chunk.items), second.select(chunk.items)
         matches = match_batch(a, b, search.ratio, search.mutual)
         fit = _locate_batch(a, b, matches, search)
         found = fit.found & ~_is_mirrored(a, b, matches, fit, search)
         transform = fit.transform.where(found[:, None, None], 0)
-        return [fit.inliers & found[:, None], *matches], [transform, found, fit.error * found]
+        return [transform, found, fit.error * found, fit.inliers & found[:, None], *matches], matches.valid.sum(1)
 
-    def record(inliers: Tensor, *fields: Tensor) -> Location:
-        transform, found, error = fields[4:]
-        return Location(transform, found, inliers, error, Matches(*fields[:4]))
+    def record(transform: Tensor, found: Tensor, error: Tensor, inliers: Tensor, *matches: Tensor) -> Location:
+        return Location(transform, found, inliers, error, Matches(*matches))
 
-    return Pairs(a, b).map(stage, record, bytes_per_keypoint=4096, bytes_per_pair=2**22)
+    batch = keypoint_batch(first, second, spare_rows=512)  # RANSAC takes 4 MiB, however few the keypoints
+    return batch.tables(stage, record, untrimmed=3, bytes_per_pixel=8192)
 
 
 def _locate_batch(a: Keypoints, b: Keypoints, matches: Matches, search: _Search) -> _Fit:

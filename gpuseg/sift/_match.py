@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.calls import public
+from gpuseg._core.chunks import Chunk
 from gpuseg._core.parameters import check_flag, check_number, check_positive
 from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._neighbors import two_nearest
-from gpuseg.sift._sets import KeypointSets, Pairs
+from gpuseg.sift._sets import KeypointSets, check_pairs, keypoint_batch
 
 
 class Matches(NamedTuple):
@@ -41,7 +42,13 @@ def match(a: KeypointSets, b: KeypointSets, ratio: float = 0.8, *, mutual: bool 
     ([[0, 1]], [1.0])
     """
     ratio, mutual = check_ratio(ratio), check_flag("mutual", mutual)
-    return Pairs(a, b).map(lambda a, b: (match_batch(a, b, ratio, mutual), []), Matches, bytes_per_keypoint=2048)
+    first, second = check_pairs(a, b)
+
+    def stage(chunk: Chunk) -> tuple[Matches, Tensor]:
+        matches = match_batch(first.select(chunk.items), second.select(chunk.items), ratio, mutual)
+        return matches, matches.valid.sum(1)
+
+    return keypoint_batch(first, second).tables(stage, Matches, bytes_per_pixel=4096)
 
 
 def check_ratio(ratio: object) -> float:

@@ -1,16 +1,13 @@
 """The keypoints of a whole batch as one flat list, and the ways to and from padded `Keypoints`."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Batch
-from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._sets import check_keypoints, join_records, take
+from gpuseg.sift._sets import check_keypoints
 
 
 class Rows(NamedTuple):
@@ -72,19 +69,3 @@ def unpack(keypoints: Keypoints, levels: Tensor) -> Rows:
     if not (xy.isfinite().all(1) & angle.isfinite() & scale.isfinite() & (scale > 0)).all():
         raise ValueError("keypoints must have a finite xy and angle and a finite scale above 0, or be marked not valid")
     return upright_rows(item, xy, scale, response)._replace(angle=angle)
-
-
-def map_images(
-    batch: Batch, stage: Callable[[Chunk], Keypoints], length: int | None, bytes_per_pixel: int
-) -> Keypoints | list[Keypoints]:
-    """Run `stage` on every chunk, and return its keypoints in the form in which the images came."""
-    parts = batch.run(stage, bytes_per_pixel=bytes_per_pixel, bytes_per_value=8)
-    if not batch.is_list:
-        whole = join_records([part for _, part in parts])
-        return take(whole, 0) if batch.is_single() else whole
-    results = {}
-    for items, part in parts:
-        for row, (item, count) in enumerate(zip(items, part.valid.sum(1).tolist(), strict=True)):
-            own = row if batch.is_single(item) else slice(row, row + 1)
-            results[item] = Keypoints(*(field[own, : length or count].clone() for field in part))
-    return [results[item] for item in range(len(batch))]

@@ -1,20 +1,18 @@
-"""Checks of the records that come in, one or a batch or a list, and how pairs of them are cut into chunks."""
+"""Checks of the records that come in, one or a batch or a list."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
+from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import join_padded
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
-from gpuseg._core.memory import chunk_groups
+from gpuseg._core.roles import Stack
 from gpuseg.sift._keypoints import Keypoints
 
 Record = TypeVar("Record", bound=tuple)
 KeypointSets = Keypoints | Sequence[Keypoints]
-# Takes two batches of equal length. Returns (B, M, ...) tables, the last of them `valid`, and (B, ...) other results.
-PairStage = Callable[[Keypoints, Keypoints], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 def is_list(value: object) -> bool:
@@ -25,10 +23,6 @@ def is_list(value: object) -> bool:
 def take(record: Record, index: Any) -> Record:
     """Index the first axis of every field."""
     return type(record)(*(field[index] for field in record))
-
-
-def join_records(records: Sequence[Record]) -> Record:
-    return type(records[0])(*map(join_padded, zip(*records, strict=True)))
 
 
 def check_keypoints(name: str, value: object, *, described: bool = False) -> Keypoints:
@@ -87,7 +81,8 @@ class Sets:
     def select(self, items: Sequence[int]) -> Keypoints:
         """Return the items as one clean batch. A single image stands for each of them."""
         if self.is_list:
-            return cleaned(self.name, join_records([self.stacks[item] for item in items]))
+            fields = zip(*(self.stacks[item] for item in items), strict=True)
+            return cleaned(self.name, Keypoints(*map(join_padded, fields)))
         if self.single:
             one = cleaned(self.name, self.stacks[0])
             return Keypoints(*(field.expand(len(items), *field.shape[1:]) for field in one))
@@ -101,45 +96,25 @@ def check_alike(name: str, keypoints: Keypoints, other_name: str, other: Keypoin
         raise ValueError(f"{name} has descriptors of {width} values and {other_name} of {expected}; they must agree")
 
 
-class Pairs:
-    """Two arguments whose items go together in order. Either may be one image, which goes with all of the other."""
+def check_pairs(a: KeypointSets, b: KeypointSets, *, described: bool = True) -> tuple[Sets, Sets]:
+    """Check two arguments whose items go together in order. One image goes with every item of the other side."""
+    first, second = Sets("a", a, described=described), Sets("b", b, described=described)
+    if not (first.single or second.single) and len(first) != len(second):
+        raise ValueError(
+            f"a has {len(first)} images and b has {len(second)}; pass as many of each, "
+            "or on one side a single image without a batch axis"
+        )
+    if first.stacks and second.stacks:
+        check_alike("b", second.stacks[0], "a", first.stacks[0])
+    return first, second
 
-    def __init__(self, a: KeypointSets, b: KeypointSets, *, described: bool = True) -> None:
-        self.a, self.b = Sets("a", a, described=described), Sets("b", b, described=described)
-        self.count = len(self.b if self.a.single else self.a)
-        self.is_list, self.single = self.a.is_list or self.b.is_list, self.a.single and self.b.single
-        if not self.b.single and len(self.b) != self.count:
-            raise ValueError(
-                f"a has {len(self.a)} images and b has {len(self.b)}; pass as many of each, "
-                "or on one side a single image without a batch axis"
-            )
-        if self.a.stacks and self.b.stacks:
-            check_alike("b", self.b.stacks[0], "a", self.a.stacks[0])
 
-    def map(
-        self, stage: PairStage, record: Callable[..., Record], *, bytes_per_keypoint: int, bytes_per_pair: int = 0
-    ) -> Any:
-        """Run `stage` on every chunk, and return `record(*tables, *others)` in the form that came in."""
-        chunks = self._chunks(bytes_per_keypoint, bytes_per_pair)
-        parts = [(items, *stage(self.a.select(items), self.b.select(items))) for items in chunks]
-        if not self.is_list:
-            tables = map(join_padded, zip(*(part[1] for part in parts), strict=True))
-            others = map(torch.cat, zip(*(part[2] for part in parts), strict=True))
-            return record(*(field[0] if self.single else field for field in (*tables, *others)))
-        results = {}
-        for items, padded, rest in parts:
-            for row, (item, length) in enumerate(zip(items, padded[-1].sum(1).tolist(), strict=True)):
-                own = [table[row, :length] for table in padded] + [field[row] for field in rest]
-                results[item] = record(*(field.clone() for field in own))
-        return [results[item] for item in range(self.count)]
-
-    def _chunks(self, bytes_per_keypoint: int, bytes_per_pair: int) -> Iterator[list[int]]:
-        if not self.count:
-            yield from [] if self.is_list else [[]]  # an empty batch runs too, for the shapes of its result
-            return
-        per_row = 2 * bytes_per_keypoint  # a keypoint on each side
-        rows: dict[int, tuple[int, ...]] = {
-            item: (max(self.a.length(item), self.b.length(item), 1) + bytes_per_pair // per_row,)
-            for item in range(self.count)
-        }
-        yield from chunk_groups(self.a.stacks[0].valid.device, per_row, rows)
+def keypoint_batch(*sides: Sets, spare_rows: int = 0) -> Batch:
+    """Return the batch of sets that go together. An item's "pixels" are the rows of its longest, and `spare_rows`."""
+    lead, as_list = min(sides, key=lambda sets: sets.single), any(sets.is_list for sets in sides)
+    stacks = []
+    for item in range(len(lead) if as_list else 1):
+        valid = lead.stacks[item if lead.is_list else 0].valid
+        rows = max(1, *(sets.length(item) for sets in sides)) + spare_rows
+        stacks.append(Stack(lead.name, valid[:1] if as_list else valid, (rows,), as_list or lead.single, {}))
+    return Batch.of_sets(stacks, as_list)

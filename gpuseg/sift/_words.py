@@ -1,23 +1,20 @@
 """Bags of visual words (Sivic and Zisserman, 2003): how often each centre of a codebook is a descriptor's nearest."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Batch, Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device
 from gpuseg._core.labels import MASKED
-from gpuseg._core.memory import chunk_groups
 from gpuseg._core.parameters import check_flag
 from gpuseg.cluster import Codebook
 from gpuseg.regions._histograms import count_bins
-from gpuseg.regions._maps import Maps, Tables, check_num_regions, check_table_fits
 from gpuseg.regions._rows import find_rows
+from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
 from gpuseg.sift._keypoints import Keypoints
-from gpuseg.sift._sets import KeypointSets, Sets
+from gpuseg.sift._sets import KeypointSets, Sets, keypoint_batch
 
 BYTES_PER_KEYPOINT = 2048
 
@@ -64,31 +61,19 @@ def word_histograms(
         table = count_bins(words[:, None], len(codebook.centers), row, rows)[:, :, 0]
         return table.float() / table.sum(2, keepdim=True).clamp_(min=1) if normalize else table.contiguous()
 
-    if labels is None:
-        if num_regions is not None:
-            raise ValueError("num_regions needs labels; pass the label maps, or leave it out")
-        return _per_image(sets, count)
+    def per_image(chunk: Chunk) -> Tensor:
+        batch = sets.select(chunk.items)
+        return count(batch, torch.zeros_like(batch.valid, dtype=torch.int64), 1)[:, 0]
 
-    def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
+    def per_region(chunk: Chunk) -> tuple[Tables, Tensor]:
         batch, rows = sets.select(chunk.items), find_rows(chunk, num_regions)
         return [count(batch, _value_at(rows.of_pixel, batch.xy), rows.width)], rows.counts
 
-    return _checked_maps(labels, sets).tables(stage, bytes_per_pixel=64)
-
-
-def _per_image(sets: Sets, count: Callable[[Keypoints, Tensor, int], Tensor]) -> Tensor | list[Tensor]:
-    if sets.is_list and not len(sets):
-        return []
-    lengths: dict[int, tuple[int, ...]] = {item: (max(sets.length(item), 1),) for item in range(len(sets))}
-    order, parts = [], []
-    for items in chunk_groups(sets.stacks[0].valid.device, BYTES_PER_KEYPOINT, lengths):
-        batch = sets.select(items)
-        parts.append(count(batch, torch.zeros_like(batch.valid, dtype=torch.int64), 1)[:, 0])
-        order += items
-    table = torch.cat(parts)
-    if sets.is_list:
-        return [table[row].clone() for row in sorted(range(len(order)), key=order.__getitem__)]
-    return table[0] if sets.single else table
+    if labels is not None:
+        return _checked_maps(labels, sets).tables(per_region, bytes_per_pixel=64)
+    if num_regions is not None:
+        raise ValueError("num_regions needs labels; pass the label maps, or leave it out")
+    return keypoint_batch(sets).measure(per_image, bytes_per_pixel=BYTES_PER_KEYPOINT)
 
 
 def _value_at(maps: Tensor, xy: Tensor) -> Tensor:
@@ -111,14 +96,13 @@ def _check_codebook(codebook: object, sets: Sets) -> None:
             raise ValueError(f"codebook must have {width} features, as descriptors do, got {codebook.centers.shape[1]}")
 
 
-def _checked_maps(labels: Tensors, sets: Sets) -> Maps:
-    maps = Maps(labels)
-    count = len(maps.stacks) if maps.is_list else len(maps.stacks[0].labels)
-    single = not maps.is_list and maps.single[0]
-    if (count, single) != (len(sets), sets.single) or any(len(stack.size) != 2 for stack in maps.stacks):
+def _checked_maps(labels: Tensors, sets: Sets) -> Batch:
+    maps = label_batch(labels)
+    count, single = len(maps), not maps.is_list and maps.is_single()
+    if (count, single, maps.spatial_dims) != (len(sets), sets.single, 2):
         expected = "one (H, W) map" if sets.single else f"{len(sets)} maps, as (B, H, W) or a list"
         given = f"a list of {count}" if isinstance(labels, list | tuple) else tuple(labels.shape)  # type: ignore[union-attr]
         raise ValueError(f"labels must be {expected} to match keypoints, got {given}")
     if count:
-        check_same_device("labels", maps.stacks[0].labels, "keypoints", sets.stacks[0].valid)
+        check_same_device("labels", maps.stacks[0].lead, "keypoints", sets.stacks[0].valid)
     return maps

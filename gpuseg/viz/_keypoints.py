@@ -18,7 +18,7 @@ from gpuseg.ops.constants import table
 from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._locate import Location
 from gpuseg.sift._match import Matches
-from gpuseg.sift._sets import KeypointSets, Pairs, Sets, is_list
+from gpuseg.sift._sets import KeypointSets, Sets, check_pairs, is_list, keypoint_batch
 from gpuseg.viz._lines import draw_segments
 from gpuseg.viz._pictures import check_color, eight_bit_rgb
 
@@ -126,21 +126,22 @@ def matches(
     >>> matches(torch.zeros(3, 3), torch.zeros(3, 4), a, a, match(a, a))[0].tolist()
     [[0, 255, 255, 255, 255, 0, 0], [0, 0, 0, 0, 0, 0, 0], [0, 0, 255, 255, 255, 255, 0]]
     """
-    pairs = Pairs(a, b, described=False)
+    first, second = check_pairs(a, b, described=False)
+    pairs = len(keypoint_batch(first, second))
     most = 2**31 if limit is None else check_integer("limit", limit, minimum=1, maximum=2**31)
     records = _records("matches", matches, (Matches, Location))
     records = [one.matches._replace(valid=one.inliers) if isinstance(one, Location) else one for one in records]
     tables = [(one.indices, one.valid) for one in records]
     tables = [(indices[None], valid[None]) if valid.ndim == 1 else (indices, valid) for indices, valid in tables]
-    if (count := sum(len(valid) for _, valid in tables)) != pairs.count:
-        raise ValueError(f"matches must be of {pairs.count} pair(s), as a and b are, got {count}")
-    left, right = _shown("images_a", images_a, pairs.a, value_range), _shown("images_b", images_b, pairs.b, value_range)
-    canvases, shifts = _side_by_side(left, right, pairs)
+    if (count := sum(len(valid) for _, valid in tables)) != pairs:
+        raise ValueError(f"matches must be of {pairs} pair(s), as a and b are, got {count}")
+    left, right = _shown("images_a", images_a, first, value_range), _shown("images_b", images_b, second, value_range)
+    canvases, shifts = _side_by_side(left, right, (first.single, second.single), pairs)
 
     def lines(items: Sequence[int]) -> tuple[Tensor, Tensor]:
         indices, shown = (join_padded(column)[list(items)] for column in zip(*tables, strict=True))
-        source = _matched_xy(pairs.a.select(items).xy, indices[..., 0], shown)
-        target = _matched_xy(pairs.b.select(items).xy, indices[..., 1], shown)
+        source = _matched_xy(first.select(items).xy, indices[..., 0], shown)
+        target = _matched_xy(second.select(items).xy, indices[..., 1], shown)
         target[..., 0] += torch.tensor([shifts[item] for item in items], device=target.device)[:, None]
         rank, total = shown.cumsum(1) * most, shown.sum(1, keepdim=True).clamp_(min=1)
         return torch.stack([source, target], 2), shown & (rank // total > (rank - most) // total)
@@ -178,7 +179,7 @@ def _shown(name: str, images: Tensors, sets: Sets, value_range: ValueRange) -> A
     return _checked(name, images, sets.name, len(sets), value_range).map(_rgb, bytes_per_pixel=8, bytes_per_value=8)
 
 
-def _side_by_side(left: Any, right: Any, pairs: Pairs) -> tuple[Any, list[int]]:
+def _side_by_side(left: Any, right: Any, single: tuple[bool, bool], pairs: int) -> tuple[Any, list[int]]:
     """Return the joined pictures, and the column at which each one's right part begins."""
 
     def beside(one: Tensor, other: Tensor) -> Tensor:
@@ -188,10 +189,10 @@ def _side_by_side(left: Any, right: Any, pairs: Pairs) -> tuple[Any, list[int]]:
         return torch.cat([part.expand(*lead, -1, -1, -1) for part in parts], -1)
 
     if not is_list(left) and not is_list(right):
-        return beside(left, right), [left.shape[-1]] * pairs.count
+        return beside(left, right), [left.shape[-1]] * pairs
     left, right = (
-        [side[0] if is_list(side) else side] * pairs.count if sets.single else side
-        for side, sets in ((left, pairs.a), (right, pairs.b))
+        [side[0] if is_list(side) else side] * pairs if is_single else side
+        for side, is_single in zip((left, right), single, strict=True)
     )
     return list(map(beside, left, right)), [picture.shape[-1] for picture in left]
 

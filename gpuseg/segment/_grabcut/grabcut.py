@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from gpuseg._core.batch import Tensors
+from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
+from gpuseg._core.roles import LABELS
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import masks_of_images
 from gpuseg.ops.elementary import product
-from gpuseg.segment._grabcut.hints import BACKGROUND, OBJECT, checked_batch, checked_boxes, checked_marks
+from gpuseg.segment._grabcut.hints import BACKGROUND, OBJECT, checked_boxes, checked_marks
 from gpuseg.segment._grabcut.levels import Settings, iterate, pyramid, refine
 from gpuseg.segment._grabcut.scene import Scene, along, any_of, bounds_of, enlarged, filled, windows
 
@@ -62,7 +63,9 @@ def grabcut(
     """
     if boxes is None and scribbles is None:
         raise ValueError("boxes and scribbles are both None; say where the object is with one of them, or both")
-    batch = checked_batch(images, scribbles, mask, value_range)
+    batch = Batch(images=images, mask=mask, value_range=value_range)
+    if scribbles is not None:
+        batch.add("scribbles", scribbles, LABELS)
     bounds = None if boxes is None else checked_boxes(boxes, batch)
     settings = Settings(
         check_number("smoothness", smoothness, maximum=100),

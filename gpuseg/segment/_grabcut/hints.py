@@ -6,26 +6,15 @@ import torch
 from torch import Tensor
 
 from gpuseg._core import inputs
-from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.batch import Batch
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.ranges import ValueRange
 
 OBJECT, BACKGROUND = 1, 2
 
 
-def checked_batch(images: Tensors, scribbles: Tensors | None, mask: Tensors | None, value_range: ValueRange) -> Batch:
-    """Return a batch whose labels, if any, are the scribbles."""
-    if scribbles is None:
-        return Batch(images=images, mask=mask, value_range=value_range)
-    try:
-        return Batch(images=images, labels=scribbles, mask=mask, value_range=value_range)
-    except (TypeError, ValueError) as error:
-        raise type(error)(str(error).replace("labels", "scribbles")) from None
-
-
 def checked_marks(chunk: Chunk) -> Tensor:
     """Return a chunk's (B, *size) uint8 scribbles, unmarked outside the mask."""
-    marks = chunk.labels if chunk.mask is None else chunk.labels * chunk.mask
+    marks = chunk["scribbles"] if chunk.mask is None else chunk["scribbles"] * chunk.mask
     low, high = torch.stack(marks.aminmax()).tolist()
     if low < 0 or high > BACKGROUND:
         raise ValueError(
