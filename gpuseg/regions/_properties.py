@@ -9,6 +9,7 @@ from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+from gpuseg.ops.reduce.extremes import scatter_max_
 from gpuseg.regions._rows import find_rows
 from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
 
@@ -64,18 +65,24 @@ def measure_rows(index: Tensor, width: int, labels: Tensor | None = None) -> Pro
         rest = rest // extent
     slot = index.flatten().index_select(0, first).add_(rest, alpha=width + 1).add_(1)
 
-    def reduce(runs: Tensor, how: str) -> Tensor:
-        """Return the (B, R, K) reduction of (K, runs) integers."""
-        table = runs.new_zeros(len(runs), batch * (width + 1))
-        table.scatter_reduce_(1, slot.expand_as(runs), runs, how, include_self=False)
-        return table.view(len(runs), batch, width + 1)[..., 1:].movedim(0, 2)
+    def table(rows: int, fill: int) -> Tensor:
+        return index.new_full((rows, batch, width + 1), fill)
 
     start = torch.stack(coordinates)  # (dims, runs), x first
     end = start + 1
     end[0] += length - 1
-    area = reduce(length[None], "sum")
-    centroid = reduce((start + end - 1) * length, "sum").double() / (2 * area.clamp(min=1))
-    box = torch.cat([reduce(start, "amin"), reduce(end, "amax")], dim=2)
-    label = reduce((index if labels is None else labels).flatten().index_select(0, first)[None], "amax")[..., 0]
-    valid = area[..., 0] > 0
-    return Properties(area[..., 0], centroid.float(), box, valid, label.masked_fill(~valid, MASKED))
+    terms = torch.cat([length[None], (start + end - 1) * length])  # the area, and twice each first moment
+    sums = table(len(terms), 0)
+    sums.flatten(1).scatter_add_(1, slot.expand_as(terms), terms)
+    sums = sums[..., 1:].movedim(0, 2)  # (B, R, 1 + dims)
+    area, valid = sums[..., 0], sums[..., 0] > 0
+    centroid = sums[..., 1:].double() / (2 * sums[..., :1].clamp(min=1))
+
+    ends = torch.cat([-start, end, (index if labels is None else labels).flatten().index_select(0, first)[None]])
+    largest = table(len(ends), torch.iinfo(torch.int64).min)
+    largest[..., 0].fill_(torch.iinfo(torch.int64).max)  # which no masked run beats
+    places = slot + batch * (width + 1) * torch.arange(len(ends), device=slot.device)[:, None]
+    scatter_max_(largest.view(-1), places.flatten(), ends.flatten())
+    largest = largest[..., 1:].movedim(0, 2)
+    box = largest[..., :-1].where(valid[..., None], 0).abs_()
+    return Properties(area, centroid.float(), box, valid, largest[..., -1].where(valid, MASKED))

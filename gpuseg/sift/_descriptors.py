@@ -1,4 +1,4 @@
-"""Descriptors: 4x4 histograms of 8 gradient directions, in each keypoint's own frame."""
+"""Descriptors: 4x4 histograms of 8 gradient directions, in each keypoint's own axes."""
 
 import math
 
@@ -10,9 +10,9 @@ from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice
 from gpuseg.ops.sift.addressing import piece_length
 from gpuseg.ops.sift.descriptors import CELLS, DIRECTIONS, SAMPLES_PER_CELL, SIDE, bin_gradients, patch_gradients
+from gpuseg.sift._flat import FlatKeypoints, pack, unpack
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
-from gpuseg.sift._rows import Rows, pack, unpack
 from gpuseg.sift._space import ScaleSpace
 
 CELL_WIDTH = 3  # in keypoint scales
@@ -64,9 +64,9 @@ def check_normalization(normalization: str) -> None:
     check_choice("normalization", normalization, ("root", "lowe"))
 
 
-def describe_rows(space: ScaleSpace, rows: Rows, normalization: str) -> Rows:
+def describe_rows(space: ScaleSpace, rows: FlatKeypoints, normalization: str) -> FlatKeypoints:
     octave, layer = space.locate(rows.scale)
-    frames, step = space.frames(octave, rows.item, layer), space.step(octave)
+    layouts, step = space.layouts(octave, rows.item, layer), space.step(octave)
     centre = rows.xy / step[:, None]
     spacing = rows.scale * (CELL_WIDTH / SAMPLES_PER_CELL) / step
     grid_step = torch.stack([rows.angle.cos(), rows.angle.sin()], dim=1).mul_(spacing[:, None])
@@ -75,6 +75,6 @@ def describe_rows(space: ScaleSpace, rows: Rows, normalization: str) -> Rows:
     length = piece_length(centre.device, 50 * SIDE**2, len(centre))
     for first in range(0, len(centre), length):
         piece = slice(first, first + length)
-        gradients = patch_gradients(space.values, frames[piece], centre[piece], grid_step[piece])
+        gradients = patch_gradients(space.values, layouts[piece], centre[piece], grid_step[piece])
         descriptors[piece] = bin_gradients(*gradients, normalization == "root")
     return rows._replace(descriptors=descriptors)

@@ -11,10 +11,10 @@ from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg.sift._descriptors import check_normalization, describe_rows
 from gpuseg.sift._extrema import check_thresholds, extrema_in, refine_in
+from gpuseg.sift._flat import FlatKeypoints, pack, strongest, upright_rows
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._orientation import orient_rows
 from gpuseg.sift._pyramid import bytes_per_pixel, check_images, check_scales, gaussian_space
-from gpuseg.sift._rows import Rows, pack, strongest, upright_rows
 from gpuseg.sift._space import nearest_level
 
 KEYPOINT_BYTES = 1600  # a row of the result, and the two copies made on its way there
@@ -100,13 +100,13 @@ def dense(
     return batch.tables(stage, Keypoints, bytes_per_pixel=pixel_bytes, bytes_per_value=8)
 
 
-def _table(rows: Rows, chunk: Chunk, length: int | None = None) -> tuple[Keypoints, Tensor]:
+def _table(rows: FlatKeypoints, chunk: Chunk, length: int | None = None) -> tuple[Keypoints, Tensor]:
     """Return a chunk's padded keypoints, and the (B,) rows that each image keeps: its valid ones, or `length`."""
     keypoints = pack(rows, len(chunk.items), length)
     return keypoints, keypoints.valid.sum(1) if length is None else rows.item.new_full((len(chunk.items),), length)
 
 
-def _inside_mask(rows: Rows, mask: Tensor | None) -> Rows:
+def _inside_mask(rows: FlatKeypoints, mask: Tensor | None) -> FlatKeypoints:
     if mask is None:
         return rows
     x, y = rows.xy.round().long().unbind(1)

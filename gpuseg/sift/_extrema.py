@@ -13,9 +13,9 @@ from gpuseg.ops.image.morphology import positions
 from gpuseg.ops.sift.addressing import LEAST_DIFFERENCE
 from gpuseg.ops.sift.peaks import CENTRE, fit_peaks, flat_index, is_inside, read_cubes
 from gpuseg.ops.sift.pyramid import mark_extrema
+from gpuseg.sift._flat import FlatKeypoints, pack, strongest, unpack, upright_rows
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
-from gpuseg.sift._rows import Rows, pack, strongest, unpack, upright_rows
 from gpuseg.sift._space import FIRST_STEP, ScaleSpace, flat_parts
 
 # A peak midway between samples sends each fit on to the other one, and never settles within half a sample. That
@@ -78,7 +78,7 @@ def refine(
     step = space.step(octave)[:, None]
     layer = (rows.scale[:, None] / (space.sigma * step)).log2_().mul_(space.layers)
     place = torch.cat([rows.xy / step, layer], dim=1).round_().clamp_(-1, 2**30).long()
-    inside = is_inside(space.frames(octave, rows.item), place, space.layers).nonzero()[:, 0]
+    inside = is_inside(space.layouts(octave, rows.item), place, space.layers).nonzero()[:, 0]
     rows = refine_in(space, Samples(octave, rows.item, place).take(inside), contrast, edge)
     return pack(rows, space.batch, single=dog.octaves[0].ndim == 3)
 
@@ -90,10 +90,10 @@ def check_thresholds(contrast: float, edge: float) -> tuple[float, float]:
 def extrema_in(space: ScaleSpace, contrast: float) -> tuple[Samples, Tensor]:
     """Return the extrema of all octaves, and their magnitudes."""
     marked = _marked_samples(space, max(0.5 * contrast / space.layers, LEAST_DIFFERENCE))
-    frames = space.frames(marked.octave, marked.item)
-    cubes = read_cubes(space.values, space.holds_gaussians, frames, marked.place)
+    layouts = space.layouts(marked.octave, marked.item)
+    cubes = read_cubes(space.values, space.holds_gaussians, layouts, marked.place)
     is_first = (cubes[:CENTRE] != cubes[CENTRE]).all(0)
-    kept = (is_first & is_inside(frames, marked.place, space.layers)).nonzero()[:, 0]
+    kept = (is_first & is_inside(layouts, marked.place, space.layers)).nonzero()[:, 0]
     return marked.take(kept), cubes[CENTRE, kept].abs_()
 
 
@@ -117,11 +117,11 @@ def _marked_samples(space: ScaleSpace, threshold: float) -> Samples:
     return Samples(octave, level // space.layers, place)
 
 
-def refine_in(space: ScaleSpace, samples: Samples, contrast: float, edge: float) -> Rows:
+def refine_in(space: ScaleSpace, samples: Samples, contrast: float, edge: float) -> FlatKeypoints:
     """Return the stable keypoints that samples lead to, by image and then by falling response."""
-    frames = space.frames(samples.octave, samples.item)
+    layouts = space.layouts(samples.octave, samples.item)
     place, offset, refitted, peak, roundness = fit_peaks(
-        space.values, space.holds_gaussians, frames, samples.place, space.layers
+        space.values, space.holds_gaussians, layouts, samples.place, space.layers
     )
 
     def curvatures_within(ratio: float) -> Tensor:
@@ -130,19 +130,19 @@ def refine_in(space: ScaleSpace, samples: Samples, contrast: float, edge: float)
     distance, response = offset.abs().amax(1), peak.abs()
     is_settled = (distance <= 0.5) | ((distance < MIDWAY_OFFSET) & curvatures_within(ROUND_RATIO))
     is_stable = is_settled & curvatures_within(edge) & (response >= contrast / space.layers)
-    index, order = torch.where(is_stable, flat_index(frames, place), -1).sort()
+    index, order = torch.where(is_stable, flat_index(layouts, place), -1).sort()
     kept = order[index.diff(prepend=index.new_full((1,), -1)) > 0]  # one for each stable sample
     return _merge_seams(space, strongest(_rows_at(space, samples, place + refitted, response).take(kept)))
 
 
-def _rows_at(space: ScaleSpace, samples: Samples, place: Tensor, response: Tensor) -> Rows:
+def _rows_at(space: ScaleSpace, samples: Samples, place: Tensor, response: Tensor) -> FlatKeypoints:
     """Return keypoints at (N, 3) places, which may be fractional, in the octaves and images of `samples`."""
     step = space.step(samples.octave)
     scale = (place[:, 2].float() * (math.log(2) / space.layers)).exp_().mul_(space.sigma * step)
     return upright_rows(samples.item, place[:, :2] * step[:, None], scale, response)
 
 
-def _merge_seams(space: ScaleSpace, rows: Rows) -> Rows:
+def _merge_seams(space: ScaleSpace, rows: FlatKeypoints) -> FlatKeypoints:
     """Keep the earlier of two keypoints that neighbouring octaves found at one peak. Twins would fail a ratio test."""
     height, width = space.octaves[0].shape[2:]
     height_in_octaves = (rows.scale / (space.sigma * FIRST_STEP)).log2_() - 0.5 / space.layers

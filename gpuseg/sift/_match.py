@@ -9,6 +9,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.parameters import check_flag, check_number, check_positive
 from gpuseg.ops.points.nearest import pick
+from gpuseg.ops.reduce.extremes import scatter_min_
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._neighbors import two_nearest
 from gpuseg.sift._sets import KeypointSets, check_pairs, keypoint_batch
@@ -72,9 +73,11 @@ def _is_mutual(a: Keypoints, b: Keypoints, matches: Matches) -> Tensor:
     row, column = matches.indices.unbind(2)
     back, distances = two_nearest(pick(b.descriptors, column), a.descriptors, a.valid)
     nearest = matches.valid & ((back[..., 0] == row) | (matches.distance <= distances[..., 0]))
-    claim = row.masked_fill(~nearest, a.valid.shape[1])
-    first = claim.new_full(b.valid.shape, a.valid.shape[1]).scatter_reduce_(1, column, claim, "amin")
-    return nearest & (first.gather(1, column) == row)
+    (batch, columns), unclaimed = b.valid.shape, a.valid.shape[1]
+    target = column + columns * torch.arange(batch, device=column.device)[:, None]
+    claim = row.masked_fill(~nearest, unclaimed)
+    first = scatter_min_(claim.new_full((batch * columns,), unclaimed), target.flatten(), claim.flatten())
+    return nearest & (first[target] == row)
 
 
 def _compact(matches: Matches) -> Matches:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg.ops.sift.orientations import BINS, direction_histograms
+from gpuseg.sift._flat import FlatKeypoints, pack, unpack
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._pyramid import Pyramid, space_of
-from gpuseg.sift._rows import Rows, pack, unpack
 from gpuseg.sift._space import ScaleSpace
 
 PEAK_SHARE = 0.8
@@ -33,7 +33,7 @@ def orient(pyramid: Pyramid, keypoints: Keypoints) -> Keypoints:
     return pack(rows, space.batch, single=pyramid.octaves[0].ndim == 3)
 
 
-def orient_rows(space: ScaleSpace, rows: Rows) -> Rows:
+def orient_rows(space: ScaleSpace, rows: FlatKeypoints) -> FlatKeypoints:
     octave, layer = space.locate(rows.scale)
     step = space.step(octave)
     centre = (rows.xy / step[:, None]).round_().clamp_(-(2**30), 2**30).long()
@@ -42,7 +42,7 @@ def orient_rows(space: ScaleSpace, rows: Rows) -> Rows:
     radius = (WINDOW_RADIUS * scale).round_().clamp_(max=largest).long()
     distances = torch.arange(largest + 1, device=scale.device)
     window = (distances / (WINDOW_SIGMA * scale[:, None])).square_().mul_(-0.5).exp_()
-    histograms = direction_histograms(space.values, space.frames(octave, rows.item, layer), centre, radius, window)
+    histograms = direction_histograms(space.values, space.layouts(octave, rows.item, layer), centre, radius, window)
     index, angle = _peaks(histograms.float())
     return rows.take(index)._replace(angle=angle)
 

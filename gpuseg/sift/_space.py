@@ -39,15 +39,15 @@ class ScaleSpace(NamedTuple):
         octave, layer = nearest_level(scale, self.sigma, self.layers)
         return octave.clamp(max=len(self.octaves) - 1), layer.masked_fill_(octave >= len(self.octaves), self.layers)
 
-    def frames(self, octave: Tensor, item: Tensor, layer: Tensor | int = 0) -> Tensor:
-        """Return the (N, 5) frames of levels, as `ops.frames` describes them."""
+    def layouts(self, octave: Tensor, item: Tensor, layer: Tensor | int = 0) -> Tensor:
+        """Return the (N, 5) layouts of levels, as `ops.sift.addressing` describes them."""
         sizes = [(levels.storage_offset(), *levels.shape[2:]) for levels in self.octaves]
-        first_frames = tuple((start, width, height * width, width, height) for start, height, width in sizes)
-        frames = table(first_frames, torch.int64, octave.device).index_select(0, octave)
-        frames[:, 0].addcmul_(item * self.octaves[0].shape[1] + layer, frames[:, 2])
+        first_layouts = tuple((start, width, height * width, width, height) for start, height, width in sizes)
+        layouts = table(first_layouts, torch.int64, octave.device).index_select(0, octave)
+        layouts[:, 0].addcmul_(item * self.octaves[0].shape[1] + layer, layouts[:, 2])
         if self.extents is not None:
-            frames[:, 3:] = self.extents[octave, item].flip(1)
-        return frames
+            layouts[:, 3:] = self.extents[octave, item].flip(1)
+        return layouts
 
 
 def nearest_level(scale: Tensor, sigma: float, layers: int) -> tuple[Tensor, Tensor]:

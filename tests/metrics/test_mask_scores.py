@@ -41,3 +41,10 @@ def test_other_values_are_refused_unless_they_are_not_scored():
     with pytest.raises(TypeError, match="predicted must hold integers"):
         metrics.f_measure(PREDICTED / 2, TRUTH)
     assert metrics.mask_iou(PREDICTED, trimap, mask=trimap != 128) == 1 / 4
+
+
+def test_errors_name_the_arguments_that_mask_scores_take():
+    with pytest.raises(ValueError, match=r"mask must have shape .* to match predicted"):
+        metrics.mask_iou(PREDICTED, TRUTH, mask=TRUTH[:, :1] > 0)
+    with pytest.raises(TypeError, match="mask must be a list, as predicted is"):
+        metrics.mask_iou([PREDICTED], [TRUTH], mask=TRUTH > 0)

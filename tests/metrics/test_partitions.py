@@ -159,3 +159,15 @@ def test_the_scores_of_the_bsds_benchmark(level, data, device):
     assert np.average(covering, weights=pixels) == pytest.approx(official[0], abs=1e-6)
     assert rand.mean() == pytest.approx(official[1], abs=1e-6)
     assert variation.mean() == pytest.approx(official[2], abs=5e-6)
+
+
+@pytest.mark.parametrize("metric", [*PARTITION_SCORES, metrics.boundary_recall, metrics.boundary_precision])
+def test_a_mask_scores_as_the_crop_that_it_keeps(metric):
+    labels, truth = label_maps(2, 18, 23, seed=1), label_maps(2, 18, 23, seed=2).roll((3, 5), (1, 2))
+    mask = torch.zeros_like(labels, dtype=torch.bool)
+    mask[:, 4:15, 2:13] = True
+    masked = metric(labels, truth, mask=mask)
+    torch.testing.assert_close(masked, metric(labels[:, 4:15, 2:13], truth[:, 4:15, 2:13]))
+    assert not masked.equal(metric(labels, truth))
+    one, whole = metric(list(labels), list(truth), mask=[mask[0], None])
+    torch.testing.assert_close((one, whole), (masked[0], metric(labels[1], truth[1])))

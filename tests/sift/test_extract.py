@@ -217,3 +217,15 @@ def test_matches_better_than_opencv_on_oxford(data):
 def test_bad_input_is_refused(images, options, message):
     with pytest.raises(ValueError, match=message):
         sift.extract(images, **options)
+
+
+def test_one_images_keypoints_come_out_of_a_batch():
+    images = torch.stack([texture(64, 80), torch.zeros(64, 80), texture(64, 80, seed=5)])[:, None]
+    batch = sift.extract(images, max_keypoints=400)
+    for index in (0, 1, -1):
+        torch.testing.assert_close(batch.of_image(index), sift.extract(images[index]), atol=1e-4, rtol=0)
+    assert 0 < len(batch.of_image(0).xy) < 400
+    with pytest.raises(ValueError, match="index must be at most 2"):
+        batch.of_image(3)
+    with pytest.raises(ValueError, match="of_image needs a batch"):
+        batch.of_image(0).of_image(0)

@@ -1,7 +1,7 @@
 """How the operations on keypoints find their way in a pyramid.
 
 All octaves of a batch lie in one flat float32 tensor of `values`, so that one call serves every keypoint. Each keypoint
-comes with a row of (N, 5) int64 `frames`: where its level starts, the strides of a row and of a level, and its own
+comes with a row of (N, 5) int64 `layouts`: where its level starts, the strides of a row and of a level, and its own
 image's width and height in that octave.
 """
 

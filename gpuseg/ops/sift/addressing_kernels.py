@@ -11,12 +11,12 @@ LEAST_DIFFERENCE = tl.constexpr(addressing.LEAST_DIFFERENCE)
 
 
 @triton.jit
-def load_frame(frames: tl.tensor, keypoint: tl.tensor, active: tl.tensor) -> tl.tensor:
-    start = tl.load(frames + 5 * keypoint, mask=active, other=0)
-    row_stride = tl.load(frames + 5 * keypoint + 1, mask=active, other=0)
-    level_stride = tl.load(frames + 5 * keypoint + 2, mask=active, other=0)
-    width = tl.load(frames + 5 * keypoint + 3, mask=active, other=0)
-    height = tl.load(frames + 5 * keypoint + 4, mask=active, other=0)
+def load_layout(layouts: tl.tensor, keypoint: tl.tensor, active: tl.tensor) -> tl.tensor:
+    start = tl.load(layouts + 5 * keypoint, mask=active, other=0)
+    row_stride = tl.load(layouts + 5 * keypoint + 1, mask=active, other=0)
+    level_stride = tl.load(layouts + 5 * keypoint + 2, mask=active, other=0)
+    width = tl.load(layouts + 5 * keypoint + 3, mask=active, other=0)
+    height = tl.load(layouts + 5 * keypoint + 4, mask=active, other=0)
     return start, row_stride, level_stride, width, height
 
 

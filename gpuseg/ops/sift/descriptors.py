@@ -17,20 +17,20 @@ LARGEST_ENTRY = 0.2
 
 
 @has_kernel
-def patch_gradients(values: Tensor, frames: Tensor, centre: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+def patch_gradients(values: Tensor, layouts: Tensor, centre: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
     """Return the (N, SIDE²) lengths and turns of the gradients on grids about (N, 2) centres, in each grid's own axes.
 
     An (N, 2) `step` leads from a point of a grid to the next in its row. Gradients that reach outside have length 0.
     """
-    patches = _patches(values, frames, centre, step)
+    patches = _patches(values, layouts, centre, step)
     falling, rising = patches[:, 1:, 1:] - patches[:, :-1, :-1], patches[:, :-1, 1:] - patches[:, 1:, :-1]
     length, turns = polar_gradient_(rising + falling, rising.sub_(falling), patches[:, 1:, 1:])  # y points up
     return length.flatten(1), turns.flatten(1)
 
 
-def _patches(values: Tensor, frames: Tensor, centre: Tensor, step: Tensor) -> Tensor:
+def _patches(values: Tensor, layouts: Tensor, centre: Tensor, step: Tensor) -> Tensor:
     """Sample (N, SIDE + 1, SIDE + 1) patches bilinearly. Outside is NaN."""
-    start, row_stride, _, width, height = frames[:, :, None, None].unbind(1)
+    start, row_stride, _, width, height = layouts[:, :, None, None].unbind(1)
     places = torch.arange(SIDE + 1, dtype=torch.float32, device=values.device) - SIDE / 2
     cos, sin = (step[:, :, None] * places).unbind(1)
     left, right_share = _split((centre[:, :1] + cos)[:, None] - sin[:, :, None], width)

@@ -7,7 +7,7 @@ from torch import Tensor
 from gpuseg.ops import launch
 from gpuseg.ops.launch import kernel, lanes
 from gpuseg.ops.sift import descriptors
-from gpuseg.ops.sift.addressing_kernels import load_frame
+from gpuseg.ops.sift.addressing_kernels import load_layout
 from gpuseg.ops.sift.polar_kernels import TINY, polar_gradient
 
 CELLS = tl.constexpr(descriptors.CELLS)
@@ -18,9 +18,9 @@ SIDE = tl.constexpr(descriptors.SIDE)
 LARGEST_ENTRY = tl.constexpr(descriptors.LARGEST_ENTRY)
 
 
-def patch_gradients(values: Tensor, frames: Tensor, centre: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+def patch_gradients(values: Tensor, layouts: Tensor, centre: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
     length, turns = (values.new_empty(len(centre), descriptors.SIDE**2) for _ in range(2))
-    tensors = (tensor.contiguous() for tensor in (frames, centre, step))
+    tensors = (tensor.contiguous() for tensor in (layouts, centre, step))
     launch.launch(_patch_gradients, length.numel(), values, *tensors, length, turns)
     return length, turns
 
@@ -35,14 +35,14 @@ def bin_gradients(length: Tensor, turns: Tensor, root: bool) -> Tensor:
 @triton.jit
 def _sample(
     values: tl.tensor,
-    frame: tl.tensor,
+    layout: tl.tensor,
     grid: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
     active: tl.tensor,
 ) -> tl.tensor:
     """Interpolate at a point of the grid, and say whether it has samples to all sides."""
-    start, row_stride, _, width, height = frame
+    start, row_stride, _, width, height = layout
     centre_x, centre_y, cos, sin = grid
     x, y = (centre_x + cos * column) - sin * row, (centre_y + sin * column) + cos * row
     active &= (x >= 0) & (x < width.to(tl.float32) - 1) & (y >= 0) & (y < height.to(tl.float32) - 1)
@@ -60,7 +60,7 @@ def _sample(
 def _patch_gradients(
     count: tl.int64,
     values: tl.tensor,
-    frames: tl.tensor,
+    layouts: tl.tensor,
     centres: tl.tensor,
     steps: tl.tensor,
     lengths: tl.tensor,
@@ -70,17 +70,17 @@ def _patch_gradients(
     index, active = lanes(count, BLOCK)
     keypoint, point = index // (SIDE * SIDE), (index % (SIDE * SIDE)).to(tl.int32)
     row, column = (point // SIDE).to(tl.float32) - SIDE / 2, (point % SIDE).to(tl.float32) - SIDE / 2
-    frame = load_frame(frames, keypoint, active)
+    layout = load_layout(layouts, keypoint, active)
     grid = (
         tl.load(centres + 2 * keypoint, mask=active, other=0),
         tl.load(centres + 2 * keypoint + 1, mask=active, other=0),
         tl.load(steps + 2 * keypoint, mask=active, other=0),
         tl.load(steps + 2 * keypoint + 1, mask=active, other=0),
     )
-    upper_left, inside = _sample(values, frame, grid, row, column, active)
-    upper_right, inside = _sample(values, frame, grid, row, column + 1, inside)
-    lower_left, inside = _sample(values, frame, grid, row + 1, column, inside)
-    lower_right, inside = _sample(values, frame, grid, row + 1, column + 1, inside)
+    upper_left, inside = _sample(values, layout, grid, row, column, active)
+    upper_right, inside = _sample(values, layout, grid, row, column + 1, inside)
+    lower_left, inside = _sample(values, layout, grid, row + 1, column, inside)
+    lower_right, inside = _sample(values, layout, grid, row + 1, column + 1, inside)
     falling, rising = lower_right - upper_left, upper_right - lower_left
     length, turn = polar_gradient(rising + falling, rising - falling, lower_right, inside)
     tl.store(lengths + index, length, mask=active)

@@ -17,7 +17,7 @@ def full_vote(window: Tensor) -> float:
 
 
 @has_kernel
-def direction_histograms(values: Tensor, frames: Tensor, centre: Tensor, radius: Tensor, window: Tensor) -> Tensor:
+def direction_histograms(values: Tensor, layouts: Tensor, centre: Tensor, radius: Tensor, window: Tensor) -> Tensor:
     """Return (N, 36) int32 histograms over squares of (N,) radii about (N, 2) int64 centres.
 
     A gradient votes with its length, times the (N, largest radius + 1) `window` at its distance along each axis.
@@ -28,15 +28,15 @@ def direction_histograms(values: Tensor, frames: Tensor, centre: Tensor, radius:
     radii, counts = torch.stack(ordered.unique_consecutive(return_counts=True)).tolist()
     for shared, members in zip(radii, order.split(counts), strict=True):
         for piece in members.split(piece_length(values.device, 32 * (2 * shared + 3) ** 2, len(members))):
-            histograms[piece] = _histograms(values, frames[piece], centre[piece], shared, window[piece])
+            histograms[piece] = _histograms(values, layouts[piece], centre[piece], shared, window[piece])
     return histograms
 
 
-def _histograms(values: Tensor, frames: Tensor, centre: Tensor, radius: int, window: Tensor) -> Tensor:
+def _histograms(values: Tensor, layouts: Tensor, centre: Tensor, radius: int, window: Tensor) -> Tensor:
     steps = torch.arange(-radius - 1, radius + 2, device=values.device)
-    lines, last = centre[..., None] + steps, frames[:, 3:, None] - 1  # (N, 2, side + 2)
+    lines, last = centre[..., None] + steps, layouts[:, 3:, None] - 1  # (N, 2, side + 2)
     x, y = lines.clamp(min=0).minimum(last).unbind(1)
-    patches = read(values, (frames[:, :1] + y * frames[:, 1:2])[:, :, None] + x[:, None])
+    patches = read(values, (layouts[:, :1] + y * layouts[:, 1:2])[:, :, None] + x[:, None])
     along_x, along_y = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2], patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]
     length, turns = polar_gradient_(along_x, along_y, patches[:, 1:-1, 2:])
 

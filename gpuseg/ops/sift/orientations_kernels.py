@@ -8,7 +8,7 @@ from torch import Tensor
 from gpuseg.ops import launch
 from gpuseg.ops.launch import kernel
 from gpuseg.ops.sift import orientations
-from gpuseg.ops.sift.addressing_kernels import load_frame
+from gpuseg.ops.sift.addressing_kernels import load_layout
 from gpuseg.ops.sift.polar_kernels import polar_gradient
 
 BINS = tl.constexpr(orientations.BINS)
@@ -16,11 +16,11 @@ SMALLEST_VOTE = tl.constexpr(orientations.SMALLEST_VOTE)
 RUN = tl.constexpr(128)
 
 
-def direction_histograms(values: Tensor, frames: Tensor, centre: Tensor, radius: Tensor, window: Tensor) -> Tensor:
+def direction_histograms(values: Tensor, layouts: Tensor, centre: Tensor, radius: Tensor, window: Tensor) -> Tensor:
     count, together = len(centre), launch.BLOCK_SIZE // RUN.value
     histograms = torch.zeros(count, orientations.BINS, dtype=torch.int32, device=values.device)
     if count:
-        tensors = (tensor.contiguous() for tensor in (frames, centre, radius, window))
+        tensors = (tensor.contiguous() for tensor in (layouts, centre, radius, window))
         arguments = count, values, *tensors, window.shape[1], orientations.full_vote(window), histograms
         _direction_histograms[(-(-count // together),)](*arguments, KEYPOINTS=together, enable_fp_fusion=False)
     return histograms
@@ -28,14 +28,14 @@ def direction_histograms(values: Tensor, frames: Tensor, centre: Tensor, radius:
 
 @triton.jit
 def _votes(
-    first: tl.tensor, values: tl.tensor, frame: tl.tensor, centre: tl.tensor, radius: tl.tensor, window: tl.tensor
+    first: tl.tensor, values: tl.tensor, layout: tl.tensor, centre: tl.tensor, radius: tl.tensor, window: tl.tensor
 ) -> tl.tensor:
     """Return the votes and turns of the squares' samples from `first` on, in raster order."""
-    start, row_stride, _, width, height = frame
+    start, row_stride, _, width, height = layout
     sample, side = first + tl.arange(0, RUN)[None, :], 2 * radius + 1
     down, across = sample // side - radius, sample % side - radius
     x, y = centre[0] + across, centre[1] + down
-    active = (down <= radius) & (x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)  # idle frames are empty
+    active = (down <= radius) & (x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)  # idle layouts are empty
     place = values + start + y * row_stride + x
     right = tl.load(place + 1, mask=active, other=0)
     along_x = right - tl.load(place - 1, mask=active, other=0)
@@ -49,7 +49,7 @@ def _votes(
 def _direction_histograms(
     count: tl.int64,
     values: tl.tensor,
-    frames: tl.tensor,
+    layouts: tl.tensor,
     centres: tl.tensor,
     radii: tl.tensor,
     windows: tl.tensor,
@@ -60,7 +60,7 @@ def _direction_histograms(
 ) -> None:
     keypoint = tl.program_id(0).to(tl.int64) * KEYPOINTS + tl.arange(0, KEYPOINTS)[:, None]
     active = keypoint < count
-    frame = load_frame(frames, keypoint, active)
+    layout = load_layout(layouts, keypoint, active)
     x = tl.load(centres + 2 * keypoint, mask=active, other=0)
     y = tl.load(centres + 2 * keypoint + 1, mask=active, other=0)
     radius = tl.load(radii + keypoint, mask=active, other=0).to(tl.int32)
@@ -70,13 +70,13 @@ def _direction_histograms(
     largest = tl.full((KEYPOINTS, RUN), SMALLEST_VOTE, tl.float32)
     first = 0
     while first < side * side:
-        largest = tl.maximum(largest, _votes(first, values, frame, (x, y), radius, window)[0])
+        largest = tl.maximum(largest, _votes(first, values, layout, (x, y), radius, window)[0])
         first += RUN
     unit = tl.div_rn(1.0, tl.max(largest, 1, keep_dims=True)) * full_vote
 
     first = 0
     while first < side * side:
-        votes, turns = _votes(first, values, frame, (x, y), radius, window)
+        votes, turns = _votes(first, values, layout, (x, y), radius, window)
         whole, slot = (votes * unit).to(tl.int32), (turns * BINS + (BINS + 0.5)).to(tl.int32) % BINS
         tl.atomic_add(histograms + keypoint * BINS + slot, whole, mask=whole > 0, sem="relaxed")
         first += RUN

@@ -1,6 +1,6 @@
 """Quadratic fits to the peaks of a difference of Gaussians.
 
-A sample is (x, y, layer), and its frame starts at layer 0. With `subtract`, `values` holds the Gaussians themselves.
+A sample is (x, y, layer), and its layout starts at layer 0. With `subtract`, `values` holds the Gaussians themselves.
 """
 
 from itertools import product
@@ -18,46 +18,46 @@ CENTRE = 13  # of the 27 samples of a cube
 
 
 @has_kernel
-def fit_peaks(values: Tensor, subtract: bool, frames: Tensor, sample: Tensor, layers: int) -> tuple[Tensor, ...]:
+def fit_peaks(values: Tensor, subtract: bool, layouts: Tensor, sample: Tensor, layers: int) -> tuple[Tensor, ...]:
     """Walk from (N, 3) samples that are inside to those nearest their fitted peaks, as far as these are inside too.
 
     Returns the last samples, the (N, 3) offsets to their peaks, the same with x and y fitted again, the peaks' values,
     and det / trace² of their curvature in x and y. Where a fit fails, these are not finite.
     """
 
-    def stepped(frames: Tensor, sample: Tensor, cubes: Tensor) -> Tensor:
+    def stepped(layouts: Tensor, sample: Tensor, cubes: Tensor) -> Tensor:
         moved = sample + _fit(cubes)[0].nan_to_num_(0).clamp_(-(2**30), 2**30).round_().long()
-        return torch.where(is_inside(frames, moved, layers)[:, None], moved, sample)
+        return torch.where(is_inside(layouts, moved, layers)[:, None], moved, sample)
 
-    cubes = read_cubes(values, subtract, frames, sample)
-    second = stepped(frames, sample, cubes)
+    cubes = read_cubes(values, subtract, layouts, sample)
+    second = stepped(layouts, sample, cubes)
     walkers = (second != sample).any(1).nonzero()[:, 0]  # most samples stay where they are
-    frames, reached = frames[walkers], second[walkers]
+    layouts, reached = layouts[walkers], second[walkers]
     for _ in range(MAX_FITS - 2):
-        reached = stepped(frames, reached, read_cubes(values, subtract, frames, reached))
-    cubes[:, walkers] = read_cubes(values, subtract, frames, reached)
+        reached = stepped(layouts, reached, read_cubes(values, subtract, layouts, reached))
+    cubes[:, walkers] = read_cubes(values, subtract, layouts, reached)
     sample = second.index_put_((walkers,), reached)
     offset, peak, roundness = _fit(cubes)
     return sample, offset, _refit_position(cubes, offset), peak, roundness
 
 
-def is_inside(frames: Tensor, sample: Tensor, layers: int) -> Tensor:
+def is_inside(layouts: Tensor, sample: Tensor, layers: int) -> Tensor:
     """Say which (N, 3) samples may hold a keypoint."""
     xy, layer = sample[:, :2], sample[:, 2]
-    return ((xy >= BORDER) & (xy < frames[:, 3:] - BORDER)).all(1) & (layer >= 1) & (layer <= layers)
+    return ((xy >= BORDER) & (xy < layouts[:, 3:] - BORDER)).all(1) & (layer >= 1) & (layer <= layers)
 
 
-def flat_index(frames: Tensor, sample: Tensor) -> Tensor:
-    start, row_stride, level_stride = frames[:, :3].unbind(1)
+def flat_index(layouts: Tensor, sample: Tensor) -> Tensor:
+    start, row_stride, level_stride = layouts[:, :3].unbind(1)
     x, y, layer = sample.unbind(1)
     return start + layer * level_stride + y * row_stride + x
 
 
-def read_cubes(values: Tensor, subtract: bool, frames: Tensor, sample: Tensor) -> Tensor:
+def read_cubes(values: Tensor, subtract: bool, layouts: Tensor, sample: Tensor) -> Tensor:
     """Return the (27, N) differences around samples, in (layer, y, x) order."""
     shifts = tuple(product(range(-1, 2 + subtract), (-1, 0, 1)))
     layer, y = table(shifts, torch.int64, values.device).unbind(1)
-    middles = flat_index(frames, sample)[:, None] + layer * frames[:, 2:3] + y * frames[:, 1:2]
+    middles = flat_index(layouts, sample)[:, None] + layer * layouts[:, 2:3] + y * layouts[:, 1:2]
     cubes = read(values, middles[:, :, None] + table((-1, 0, 1), torch.int64, values.device)).flatten(1).T.contiguous()
     return cubes[9:] - cubes[:-9] if subtract else cubes
 

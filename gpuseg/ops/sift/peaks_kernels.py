@@ -7,19 +7,19 @@ from torch import Tensor
 from gpuseg.ops import launch
 from gpuseg.ops.launch import kernel, lanes
 from gpuseg.ops.sift import peaks
-from gpuseg.ops.sift.addressing_kernels import BORDER, LEAST_DIFFERENCE, load_difference, load_frame
+from gpuseg.ops.sift.addressing_kernels import BORDER, LEAST_DIFFERENCE, load_difference, load_layout
 
 MAX_FITS = tl.constexpr(peaks.MAX_FITS)
 LARGEST_CORRECTION = tl.constexpr(peaks.LARGEST_CORRECTION)
 FARTHEST = tl.constexpr(2.0**30)
 
 
-def fit_peaks(values: Tensor, subtract: bool, frames: Tensor, sample: Tensor, layers: int) -> tuple[Tensor, ...]:
+def fit_peaks(values: Tensor, subtract: bool, layouts: Tensor, sample: Tensor, layers: int) -> tuple[Tensor, ...]:
     count, block = len(sample), launch.BLOCK_SIZE // 4  # one sample for each thread, which needs many registers
     results = [sample.new_empty(count, 3)]
     results += [values.new_empty(shape) for shape in [(count, 3), (count, 3), (count,), (count,)]]
     if count:
-        arguments = count, values, frames.contiguous(), sample.contiguous(), *results, layers
+        arguments = count, values, layouts.contiguous(), sample.contiguous(), *results, layers
         _fit_peaks[(-(-count // block),)](*arguments, SUBTRACT=subtract, BLOCK=block, enable_fp_fusion=False)
     return tuple(results)
 
@@ -57,7 +57,7 @@ def _rounded(offset: tl.tensor) -> tl.tensor:
 def _fit_peaks(
     count: tl.int64,
     values: tl.tensor,
-    frames: tl.tensor,
+    layouts: tl.tensor,
     samples: tl.tensor,
     reached: tl.tensor,
     offsets: tl.tensor,
@@ -69,7 +69,7 @@ def _fit_peaks(
     BLOCK: tl.constexpr,
 ) -> None:
     index, active = lanes(count, BLOCK)
-    start, row, level, width, height = load_frame(frames, index, active)
+    start, row, level, width, height = load_layout(layouts, index, active)
     at_x = tl.load(samples + 3 * index, mask=active, other=0)
     at_y = tl.load(samples + 3 * index + 1, mask=active, other=0)
     at_layer = tl.load(samples + 3 * index + 2, mask=active, other=0)

@@ -4,14 +4,15 @@ from tests.samples import label_maps, masks, scenes
 
 NAMES = ("labels", "first", "second")
 MAPS = {name: label_maps(3, 18, 23, seed=seed).roll((seed, 2 * seed), (1, 2)) for seed, name in enumerate(NAMES)}
+MASKED = MAPS | {"mask": masks(3, 18, 23)}
 OBJECTS = {name: (labels % 2).where(labels != -1, -1) for name, labels in MAPS.items()} | {"mask": masks(3, 18, 23)}
 
 
-def case(metric, tensors, **options):
+def case(metric, tensors, variant="", **options):
     def against_two(labels, first, second, **keywords):
         return metric(labels, first, second, **keywords)
 
-    return Case(against_two, tensors, options, takes_lists=True, tolerance=1e-6, covers=metric)
+    return Case(against_two, tensors, options, variant, takes_lists=True, tolerance=1e-6, covers=metric)
 
 
 CASES = [
@@ -22,6 +23,13 @@ CASES = [
     case(metrics.undersegmentation_error, MAPS),
     case(metrics.boundary_recall, MAPS, tolerance=1),
     case(metrics.boundary_precision, MAPS, tolerance=1),
+    case(metrics.covering, MASKED, "masked"),
+    case(metrics.probabilistic_rand_index, MASKED, "masked"),
+    case(metrics.variation_of_information, MASKED, "masked"),
+    case(metrics.achievable_accuracy, MASKED, "masked"),
+    case(metrics.undersegmentation_error, MASKED, "masked"),
+    case(metrics.boundary_recall, MASKED, "masked"),
+    case(metrics.boundary_precision, MASKED, "masked"),
     case(metrics.mask_iou, OBJECTS),
     case(metrics.f_measure, OBJECTS, beta=0.5),
     Case(

@@ -27,6 +27,13 @@ def at_places(stage):
     return lambda images, xy, scale: stage(sift.gaussian_pyramid(images), sift.keypoints_at(xy, scale, 1.0))
 
 
+def image_by_image(xy, scale):
+    batch = sift.keypoints_at(xy, scale)
+    if xy.ndim == 2 or not len(xy):
+        return batch
+    return sift.Keypoints(*map(torch.stack, zip(*map(batch.of_image, range(len(xy))), strict=True)))
+
+
 LOOSE = {"tolerance": 1e-3, "unpad": unpad}
 CASES = [
     Case(sift.extract, {"images": IMAGES}, takes_lists=True, **LOOSE),
@@ -37,6 +44,7 @@ CASES = [
     Case(lambda images: sift.find_extrema(dog(images)), GREY, covers=sift.find_extrema, **LOOSE),
     Case(refined, GREY, covers=sift.refine, **LOOSE),
     Case(sift.keypoints_at, PLACES),
+    Case(image_by_image, PLACES, note="of_image", covers=sift.keypoints_at),
     Case(at_places(sift.orient), GREY | PLACES, covers=sift.orient, **LOOSE),
     Case(at_places(sift.describe), GREY | PLACES, covers=sift.describe, **LOOSE),
 ]

@@ -10,7 +10,7 @@ from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._sets import check_keypoints
 
 
-class Rows(NamedTuple):
+class FlatKeypoints(NamedTuple):
     """N keypoints with the fields of `Keypoints`, and no padding."""
 
     xy: Tensor
@@ -20,16 +20,16 @@ class Rows(NamedTuple):
     descriptors: Tensor
     item: Tensor  # (N,) int64, the image of each
 
-    def take(self, index: Tensor) -> "Rows":
-        return Rows(*(field.index_select(0, index) for field in self))
+    def take(self, index: Tensor) -> "FlatKeypoints":
+        return FlatKeypoints(*(field.index_select(0, index) for field in self))
 
-    def keep(self, chosen: Tensor) -> "Rows":
+    def keep(self, chosen: Tensor) -> "FlatKeypoints":
         return self.take(chosen.nonzero()[:, 0])
 
 
-def upright_rows(item: Tensor, xy: Tensor, scale: Tensor, response: Tensor) -> Rows:
+def upright_rows(item: Tensor, xy: Tensor, scale: Tensor, response: Tensor) -> FlatKeypoints:
     """Return keypoints that have no angle or descriptor yet."""
-    return Rows(xy, scale, torch.zeros_like(scale), response, xy.new_zeros(len(xy), 0), item)
+    return FlatKeypoints(xy, scale, torch.zeros_like(scale), response, xy.new_zeros(len(xy), 0), item)
 
 
 def _ranks(item: Tensor) -> Tensor:
@@ -38,14 +38,14 @@ def _ranks(item: Tensor) -> Tensor:
     return torch.arange(len(item), device=item.device) - torch.searchsorted(item, item)
 
 
-def strongest(rows: Rows, limit: int | None = None) -> Rows:
+def strongest(rows: FlatKeypoints, limit: int | None = None) -> FlatKeypoints:
     """Sort by image and then by falling response, and keep at most `limit` in each image. Ties keep their order."""
     order = rows.response.argsort(descending=True, stable=True)
     rows = rows.take(order[rows.item[order].argsort(stable=True)])
     return rows if limit is None else rows.keep(_ranks(rows.item) < limit)
 
 
-def pack(rows: Rows, batch: int, length: int | None = None, *, single: bool = False) -> Keypoints:
+def pack(rows: FlatKeypoints, batch: int, length: int | None = None, *, single: bool = False) -> Keypoints:
     """Pad rows that are sorted by image to `length` in each of `batch` images, or to the most that any has."""
     rank = _ranks(rows.item)
     if length is None:
@@ -57,7 +57,7 @@ def pack(rows: Rows, batch: int, length: int | None = None, *, single: bool = Fa
     return Keypoints(*fields)
 
 
-def unpack(keypoints: Keypoints, levels: Tensor) -> Rows:
+def unpack(keypoints: Keypoints, levels: Tensor) -> FlatKeypoints:
     """Check a caller's keypoints against an octave of their pyramid, and return the valid ones, undescribed."""
     batch = check_keypoints("keypoints", keypoints)
     if (shape := keypoints.valid.shape)[:-1] != levels.shape[:-3]:
