@@ -16,6 +16,8 @@ from gpuseg._core.options import current_options
 from gpuseg._core.sizes import check_room, group_by_size, host_bytes
 
 CPU_CHUNK_BYTES = 80 * 2**20  # two or three photographs: the arrays of one step then stay in the cache
+CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
+CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch
 CUDA_SHARE = 4  # a chunk takes a quarter, and leaves the rest to inputs, results, inner blocks and the caller's model
 # From the CUDA runtime and Triton, from the CPU's allocator, and from cuBLAS, cuSOLVER and cuDNN
 OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
@@ -89,6 +91,25 @@ def chunk_length(device: torch.device, bytes_each: int, count: int, *, least: in
     if (taken := min(length, count)) > least:
         _note_divisible(taken * bytes_each)
     return length
+
+
+def block_bytes(device: torch.device, cpu: int | None = None, cuda: int = CUDA_BLOCK_BYTES) -> int:
+    """Return the size of one step of an inner loop: within the cache on the CPU, and worth a launch on CUDA."""
+    return cuda if device.type == "cuda" else cpu or CPU_BLOCK_BYTES * torch.get_num_threads()
+
+
+def block_length(
+    device: torch.device,
+    bytes_each: int,
+    count: int,
+    least: int = 1,
+    *,
+    cpu: int | None = None,
+    cuda: int = CUDA_BLOCK_BYTES,
+) -> int:
+    """Return how many of `count` things fill `block_bytes`, or the `chunk_bytes` of the options if that is set."""
+    size = current_options().chunk_bytes or block_bytes(device, cpu, cuda)
+    return chunk_length(device, bytes_each, count, least=least, most=size // max(bytes_each, 1))
 
 
 def chunk_groups(

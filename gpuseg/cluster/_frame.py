@@ -7,9 +7,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from gpuseg._core.memory import block_length
 from gpuseg._core.points import Points
 from gpuseg.ops.points.centers import weighted_terms
-from gpuseg.ops.points.nearest import WIDE, as_columns, block_length, pick, spans, unit
+from gpuseg.ops.points.nearest import WIDE, as_columns, pick, spans, unit
 
 KEPT_BYTES = 3 * 2**28  # blocks are kept between passes up to this size, and beyond it made again on each
 ROUNDS_PER_WAIT = 4

@@ -1,17 +1,18 @@
 """Checks of the distances that callers bring to linkage: a matrix, or the weights of edges."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import LARGEST_VALUE, check_integer_tensor, check_same_device, check_tensor
-from gpuseg._core.memory import check_fits
+from gpuseg._core.memory import block_bytes, check_fits
 from gpuseg._core.points import Points, check_points, working_dtype
 from gpuseg.cluster._linkage.matrix_rounds import empty_matrix
 from gpuseg.graph._inputs import check_edges
 
 BYTES_PER_PAIR = 12  # the float64 matrix, and its first smaller copy
 ASYMMETRY = 0.01  # of the greatest distance: more than rounding explains, even in half precision
-TILE = {"cpu": 512, "cuda": 8192}
 
 
 def check_matrix_fits(count: int, device: torch.device) -> int:
@@ -42,7 +43,7 @@ def symmetric_matrix(given: Tensor, valid: Tensor) -> Tensor:
     matrix.masked_fill_(~valid[:, None], 0).masked_fill_(~valid[..., None], 0).diagonal(dim1=1, dim2=2).zero_()
     _check_distances(padded)
 
-    step, asymmetry = TILE.get(given.device.type, TILE["cuda"]), matrix.new_zeros(batch)
+    step, asymmetry = math.isqrt(block_bytes(given.device, cpu=2**21, cuda=2**29) // 8), matrix.new_zeros(batch)
     for row in range(0, count, step):
         for column in range(row, count, step):
             upper = matrix[:, row : row + step, column : column + step]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device
-from gpuseg._core.memory import check_fits, chunk_length
+from gpuseg._core.memory import block_bytes, check_fits, chunk_length
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.points import check_points
 from gpuseg.ops.points.pairwise import squared_distances
@@ -16,7 +16,6 @@ from gpuseg.ops.points.pairwise import squared_distances
 Metric = Literal["euclidean", "cosine"]
 
 BYTES_PER_PAIR = 64  # of working memory, when every pair is a near-duplicate
-CPU_PAIRS = 2**17  # in a tile, which then stays in the cache
 TOLERANCE = {torch.float32: 1e-8, torch.float64: 1e-13}
 
 
@@ -80,8 +79,8 @@ def _tiles(shape: torch.Size, features: int, device: torch.device) -> list[list[
     """Return the slices of items, rows and columns that cut a matrix into tiles, square where it allows."""
     batch, height, width = shape
     pairs = chunk_length(device, BYTES_PER_PAIR, shape.numel(), least=64)
-    if device.type == "cpu" and features < 64:  # with more features, the product outweighs the passes over a tile
-        pairs = min(pairs, CPU_PAIRS)
+    if features < 64:  # with more features, the product outweighs the passes over a tile
+        pairs = min(pairs, block_bytes(device, cpu=2**23, cuda=2**34) // BYTES_PER_PAIR)
     points = chunk_length(device, BYTES_PER_PAIR * features, batch * max(height, width), least=8)  # as float64 copies
     rows = min(height, points, max(math.isqrt(pairs), pairs // width))
     columns = min(width, points, pairs // rows)

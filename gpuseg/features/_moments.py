@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_length
-from gpuseg._core.options import current_options
+from gpuseg._core.memory import block_length
 from gpuseg._core.points import Points
 
 TINY = torch.finfo(torch.float64).tiny
-CPU_VALUES = 2**18  # in a slice, which then stays in the cache
 FEW_FEATURES = 16  # fewer make rows too short for vector instructions
 
 
@@ -18,8 +16,7 @@ def row_slices(values: Tensor) -> list[slice]:
     """Cut the N of (B, N, D) values so that a few float64 copies of a slice fit in a chunk."""
     batch, count, features = values.shape
     row, least = max(1, batch * features), max(64, features)  # fewer rows would starve a matrix product
-    most = count if values.is_cuda or current_options().chunk_bytes else CPU_VALUES // row
-    step = chunk_length(values.device, 32 * row, count, least=least, most=most)
+    step = block_length(values.device, 32 * row, count, least, cpu=2**23, cuda=2**32)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 

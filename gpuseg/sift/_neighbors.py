@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.ops.points.nearest import block_length, pick
+from gpuseg._core.memory import block_length
+from gpuseg.ops.points.nearest import pick
 
 FOLD = 16  # scores that one vectorised minimum stands for
 WIDEST_BLOCK = {"cpu": 2048, "cuda": 16384}  # candidates; a multiple of 2 * FOLD

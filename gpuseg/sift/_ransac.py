@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.memory import block_length
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.ops.constants import table
-from gpuseg.ops.points.nearest import block_length, pick
+from gpuseg.ops.points.nearest import pick
 from gpuseg.sift._poses import Evidence
 from gpuseg.sift._sets import take
 from gpuseg.sift._transforms import SAMPLE_SIZE, Model, fit, squared_errors

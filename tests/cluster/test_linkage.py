@@ -54,8 +54,7 @@ def test_equals_scipy(method, size, features, hierarchy, device):
 
 @every_method
 def test_a_batch_in_small_blocks_with_points_left_out_equals_scipy(method, hierarchy, device, monkeypatch):
-    for entries in (matrix_rounds.SEARCH_ENTRIES, matrix_rounds.MERGE_ENTRIES):
-        monkeypatch.setitem(entries, device.type, 1)
+    monkeypatch.setattr(matrix_rounds, "block_bytes", lambda *_, **__: 1)
     valid = torch.rand(5, 120, generator=seeded(1)) < torch.tensor([1, 0.6, 0.1, 0, 0])[:, None]
     valid[3, 7] = True
     points = cloud(5, 120, 2).masked_fill(~valid[..., None], torch.nan)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.memory import block_bytes
 from gpuseg.cluster._linkage.merges import Merges
 from gpuseg.cluster._linkage.ties import NO_PAIR, Ties
 
@@ -17,8 +18,7 @@ SQUARED = ("centroid", "ward")  # methods whose updates are linear in squared di
 FAR = 1e150  # the spare slot's distance to all: beyond any real one, yet safe to compute with
 NORMAL = 1 << 52  # added to keys, so that none is a subnormal float, which a processor may read as 0
 DEAD = NO_PAIR - NORMAL  # the level of a column without a cluster
-SEARCH_ENTRIES = {"cpu": 2**19, "cuda": 2**26}  # of one item's matrix, worked on at a time
-MERGE_ENTRIES = {"cpu": 2**21, "cuda": 2**26}
+SEARCH_BYTES, MERGE_BYTES = 2**22, 2**24  # of one item's matrix, worked on at a time on the CPU
 SHRINK_AT = 0.5  # the share of slots still in use
 CENTROID_PAIRS = 128  # tried in a round; about the square root of N prove to be next in turn
 SEARCHES, SEARCHES_PER_MERGE = 32, 4  # rows searched in a round
@@ -37,7 +37,7 @@ def merge_matrix(matrix: Tensor, mass: Tensor, valid: Tensor, method: str) -> Me
 
     The last row and column are spare, and hold any finite values. `mass` is float64 and above 0.
     """
-    clusters = _Clusters(matrix, mass, valid, method)
+    clusters = _ClusterMatrix(matrix, mass, valid, method)
     rounds = []
     clusters.search(valid.sum(1), valid.shape[1])
     while True:
@@ -72,7 +72,7 @@ def _union_distances(method: str, to_a: Tensor, to_b: Tensor, apart: Tensor, a: 
     return mean if method == "average" else mean.sub_(share * (1 - share) * apart).clamp_min_(0)
 
 
-class _Clusters:
+class _ClusterMatrix:
     """The clusters of B items, each in a slot: a row and column of the matrix. Lists are padded with a spare slot."""
 
     def __init__(self, matrix: Tensor, mass: Tensor, valid: Tensor, method: str) -> None:
@@ -90,7 +90,7 @@ class _Clusters:
         self.nearest = torch.zeros_like(self.code)
         self.is_stale = self.is_live.clone()
         if method == "ward":
-            for rows in self._blocks(count + 1, SEARCH_ENTRIES):
+            for rows in self._blocks(count + 1):
                 self.matrix[:, rows] /= 0.5 / self.mass[:, rows, None] + 0.5 / self.mass[:, None]
 
     @property
@@ -107,7 +107,7 @@ class _Clusters:
         is_listed = torch.arange(slots.shape[1], device=slots.device) < limit[:, None]
         slots = slots.masked_fill(~is_listed, self.spare)
         if slots.numel():
-            columns, blocks = self._column_keys(), self._blocks(slots.shape[1], SEARCH_ENTRIES)
+            columns, blocks = self._column_keys(), self._blocks(slots.shape[1])
             found = [self._keys(slots[:, block], columns).amin(2) for block in blocks]
             self.nearest.scatter_(1, slots, torch.cat(found, dim=1).view(torch.int64))
             self.is_stale.scatter_(1, slots, False)
@@ -150,7 +150,7 @@ class _Clusters:
         merges = Merges(self.point.gather(1, first).flatten(), self.point.gather(1, second).flatten(), height.flatten())
         has_merged = torch.zeros_like(self.is_live).scatter_(1, torch.cat([first, second], dim=1), True)
         self.is_stale |= has_merged.gather(1, self._partners())
-        for block in self._blocks(first.shape[1], MERGE_ENTRIES):
+        for block in self._blocks(first.shape[1], MERGE_BYTES):
             self._write_unions(first[:, block], second[:, block])
         self._measure_unions(first)
         return merges
@@ -159,7 +159,7 @@ class _Clusters:
         """Keep `count` slots, the live ones among them, and the spare."""
         slots = pad((~self.is_live).argsort(dim=1, stable=True)[:, :count], (0, 1), value=self.spare)
         matrix = empty_matrix(len(slots), count, slots.device)
-        for block in self._blocks(count + 1, SEARCH_ENTRIES):
+        for block in self._blocks(count + 1):
             kept = matrix[:, block]
             torch.gather(self._rows(slots[:, block]), 2, slots[:, None].expand_as(kept), out=kept)
         self.matrix = matrix
@@ -192,7 +192,7 @@ class _Clusters:
         """Find each union's nearest cluster, and the clusters to which a union is now the nearest."""
         columns, found = self._column_keys(), []
         to_unions = torch.full_like(self.mass, torch.inf)
-        for block in self._blocks(first.shape[1], SEARCH_ENTRIES):
+        for block in self._blocks(first.shape[1]):
             keys = self._keys(first[:, block], columns)
             found.append(keys.amin(2))
             to_unions.clamp_max_(keys.amin(1))
@@ -227,7 +227,7 @@ class _Clusters:
     def _padded(self, slots: Tensor, is_listed: Tensor) -> Tensor:
         return slots.masked_fill(~is_listed, self.spare)
 
-    def _blocks(self, rows: int, entries: dict[str, int]) -> list[slice]:
+    def _blocks(self, rows: int, cpu: int = SEARCH_BYTES) -> list[slice]:
         """Cut a list of rows into blocks. They depend on the number of points alone, and so does the rounding."""
-        step = max(entries.get(self.item.device.type, entries["cuda"]) >> self.ties.bits, 8)
+        step = max(block_bytes(self.item.device, cpu, cuda=2**29) // 8 >> self.ties.bits, 8)
         return [slice(start, start + step) for start in range(0, rows, step)]

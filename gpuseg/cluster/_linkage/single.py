@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gpuseg._core.memory import block_bytes
 from gpuseg.cluster._linkage.merges import Merges
 from gpuseg.graph._felzenszwalb.felzenszwalb import merge as felzenszwalb_regions
 from gpuseg.graph._forest import keys_in_order_of
@@ -11,7 +12,6 @@ from gpuseg.graph._rounds import components, merge_tree, run_rounds
 from gpuseg.ops.graph import edges, keys, pointers
 
 APART = 1e300  # added to the distances that are not to be picked
-BLOCK_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # of one item's matrix, worked on at a time
 
 
 def single_merges(u: Tensor, v: Tensor, weight: Tensor, count: int) -> Merges:
@@ -70,8 +70,7 @@ def single_matrix_merges(matrix: Tensor, valid: Tensor) -> Merges:
         u, weight = edges.select(chosen.index_select(0, cluster) == point, point, distance)
         v = _nearest_outside(matrix, by_item, u)
         picks.append((u, v, weight))
-        ends = cluster.index_select(0, u), cluster.index_select(0, v)
-        joined = components(EdgeList(*ends, keys.pack(torch.zeros_like(u).float()), len(point)))
+        joined = components(cluster.index_select(0, u), cluster.index_select(0, v), len(point))
         cluster = joined.index_select(0, cluster)
 
 
@@ -104,4 +103,4 @@ def _set_apart(distances: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _rows_at_once(matrix: Tensor) -> int:
-    return max(BLOCK_ENTRIES.get(matrix.device.type, BLOCK_ENTRIES["cuda"]) // matrix.shape[2], 8)
+    return max(block_bytes(matrix.device, cpu=2**21, cuda=2**27) // (8 * matrix.shape[2]), 8)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_length
+from gpuseg._core.memory import block_length, chunk_length
 from gpuseg._core.points import Points
 from gpuseg._core.seeds import choose
 
@@ -23,7 +23,7 @@ SMALLEST_TILE = 2**14  # pairs
 
 def pairs_per_tile(device: torch.device, pairs: int) -> int:
     """Return how many of `pairs` float64 distances to hold at once. On the CPU they stay in the cache."""
-    return chunk_length(device, 256 if device.type == "cpu" else 64, pairs, least=SMALLEST_TILE)
+    return block_length(device, 64, pairs, SMALLEST_TILE, cpu=20 * 2**20, cuda=2**34)
 
 
 def exact_distances(a: Tensor, b: Tensor) -> Tensor:

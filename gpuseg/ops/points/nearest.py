@@ -8,25 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d_with_indices
 
-from gpuseg._core.memory import chunk_length
+from gpuseg._core.memory import block_length
 from gpuseg._core.options import current_options
 from gpuseg._core.precision import matmul
 from gpuseg.ops.backend import has_kernel, uses_kernels
 from gpuseg.ops.points.duplicates import are_repeats, first_copies
 
-CPU_BLOCK_BYTES = 2**21  # for each thread: about its own cache
-CUDA_BLOCK_BYTES = 2**28  # enough to hide the cost of a launch; float64 memberships take twice as much
 SHORTEST_BLOCK = 256  # points; below this a matrix product idles
 STRIPS = 32  # into which the CPU cuts a block of scores, for its threads and its fastest cache
 WIDE = 16  # features from which a point is best kept as one row in memory
-
-
-def block_length(device: torch.device, bytes_each: int, count: int, least: int = 1) -> int:
-    """Return how many of `count` points to score in one block."""
-    if current_options().chunk_bytes is not None:
-        return chunk_length(device, bytes_each, count, least=least)
-    block = CUDA_BLOCK_BYTES if device.type == "cuda" else CPU_BLOCK_BYTES * torch.get_num_threads()
-    return chunk_length(device, bytes_each, count, least=least, most=block // bytes_each)
 
 
 def spans(points: Tensor, bytes_per_point: int) -> list[slice]:
