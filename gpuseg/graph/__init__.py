@@ -1,4 +1,4 @@
-"""Algorithms on edge lists, by Borůvka rounds and pointer jumping, and the minimum cut of pixel grids."""
+"""Algorithms on edge lists and on graphs of regions, by Borůvka rounds and pointer jumping; minimum cuts of grids."""
 
 from gpuseg.graph._felzenszwalb.felzenszwalb import felzenszwalb
 from gpuseg.graph._forest import connected_components, spanning_forest

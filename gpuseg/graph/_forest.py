@@ -1,4 +1,4 @@
-"""Connected components and minimum spanning forests, by Borůvka rounds."""
+"""Connected components and minimum spanning forests."""
 
 import torch
 from torch import Tensor
@@ -23,10 +23,9 @@ def connected_components(edge_index: Tensor, num_nodes: int) -> Tensor:
     tensor([0, 1, 0, 0, 2])
     """
     ends, num_nodes = check_edges(edge_index, num_nodes)
-    graph = without_loops(ends, torch.full_like(ends[0], keys.LIGHTEST, dtype=torch.int64), num_nodes)
-    if not graph.num_edges:
-        return torch.arange(num_nodes, device=ends.device)
-    return number_by_first(components(graph)[None], num_nodes)[0]
+    if not num_nodes:
+        return torch.arange(0, device=ends.device)
+    return number_by_first(components(ends[0], ends[1], num_nodes)[None], num_nodes)[0]
 
 
 @public

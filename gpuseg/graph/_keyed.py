@@ -1,10 +1,11 @@
-"""The two forms of graph that Borůvka rounds run on. Nodes are int32, and edges carry `ops.keys`."""
+"""The two forms of graph that Borůvka rounds run on. Nodes are int32, and edges carry `ops.graph.keys`."""
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from gpuseg.ops.graph import edges, grid
+from gpuseg.ops.graph import edges, grid, keys
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,14 @@ class EdgeList:
     v: Tensor  # (E,)
     key: Tensor  # (E,)
     num_nodes: int
+
+    @staticmethod
+    def unweighted(u: Tensor, v: Tensor, num_nodes: int) -> "EdgeList":
+        """Return edges of weight 0, which their positions alone put in order."""
+        return EdgeList(u, v, torch.arange(len(u), device=u.device).add_(keys.LIGHTEST), num_nodes)
+
+    def weighted(self, weight: Tensor) -> "EdgeList":
+        return EdgeList(self.u, self.v, keys.pack(weight.float()), self.num_nodes)
 
     @property
     def num_edges(self) -> int:
@@ -48,7 +57,7 @@ class EdgeList:
 
 @dataclass(frozen=True)
 class PixelGraph:
-    """The pixels of a batch as one graph, as `ops.grid` lays it out."""
+    """The pixels of a batch as one graph, as `ops.graph.grid` lays it out."""
 
     key: Tensor  # (directions, N)
     steps: tuple[int, ...]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components, merge_tree, run_rounds
-from gpuseg.ops.graph import trees
+from gpuseg.ops.graph import edges, trees
 from gpuseg.ops.graph.keys import position_of
 from gpuseg.ops.reduce.extremes import scatter_min_
 from gpuseg.ops.reduce.numbering import number_kept
@@ -25,8 +25,8 @@ def merge_small(graph: EdgeList, region: Tensor, size: Tensor, min_size: int) ->
     graph = graph.select(smaller_end < min_size).thinned()
     if not graph.num_edges:
         return region
-    joining = graph.select(_joining_edges(graph, size, min_size))
-    return components(joining).index_select(0, region)
+    u, v = edges.select(_joining_edges(graph, size, min_size), graph.u, graph.v)
+    return components(u, v, graph.num_nodes).index_select(0, region)
 
 
 def _joining_edges(graph: EdgeList, size: Tensor, min_size: int) -> Tensor:

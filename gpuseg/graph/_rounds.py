@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuseg.graph._keyed import EdgeList, PixelGraph
-from gpuseg.ops.graph import pointers
+from gpuseg.ops.graph import edges, pointers
 from gpuseg.ops.reduce.extremes import scatter_min_
 
 
@@ -63,15 +63,14 @@ def merge_tree(rounds: Rounds) -> MergeTree:
     return MergeTree(pointers.first_heavier_ancestor(supernode, key, len(levels)), key, [*levels, 1])
 
 
-def components(graph: EdgeList) -> Tensor:
-    """Return for each node the lowest node of its connected component, in int32."""
-    name = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.key.device)
-    merged_into, depth = name.clone(), 0
-    while graph.num_edges:
-        supernode, count = _number_trees(*graph.picks(graph.lightest(None, graph.num_nodes), None))
-        lowest = name.new_full((count,), len(merged_into))
-        lowest[:1].zero_()  # supernode 0 is a dummy
-        scatter_min_(lowest, supernode, name)
-        scatter_min_(merged_into, name, torch.where(supernode > 0, lowest.index_select(0, supernode), name))
-        graph, name, depth = graph.contract(supernode, count), lowest, depth + 1
-    return pointers.roots(merged_into, depth)
+def components(u: Tensor, v: Tensor, count: int) -> Tensor:
+    """Return the lowest node of each node's connected component, for (E,) int32 ends below `count`.
+
+    In a round, each tree hooks its root on to the lowest that it touches, which halves the trees every two rounds.
+    """
+    root = torch.arange(count, dtype=torch.int32, device=u.device)
+    while len(u):
+        root = pointers.roots(scatter_min_(root, torch.maximum(u, v), torch.minimum(u, v)), min(len(u) + 1, count))
+        u, v = root.index_select(0, u), root.index_select(0, v)
+        u, v = edges.select(u != v, u, v)
+    return root

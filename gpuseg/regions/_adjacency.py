@@ -12,6 +12,7 @@ from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
+from gpuseg._core.records import record
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._region_graph import RegionGraph
 from gpuseg.ops.constants import table
@@ -26,6 +27,7 @@ from gpuseg.regions._tables import check_num_regions, label_batch
 MAX_NODES = 2**31  # of a chunk: a pair of them is one int64
 
 
+@record
 class PackedAdjacency(NamedTuple):
     """The graphs of a batch as one, with the nodes of each map after those of the map before."""
 
@@ -35,6 +37,7 @@ class PackedAdjacency(NamedTuple):
     batch: Tensor  # (nodes,) int64, the map of each node
 
 
+@record
 class Adjacency(NamedTuple):
     """Every pair of touching regions, in both directions, sorted by source and then target."""
 
@@ -127,15 +130,18 @@ def find_borders(
     return Borders(u.long(), v.long(), length, mean)
 
 
-def region_graph(region: Tensor, count: int, connectivity: int, values: Tensor | None = None) -> RegionGraph:
-    """Return the graph of (B, *size) regions, numbered through the batch below `count`, with 0 for masked pixels.
+def region_graph(
+    labels: Tensor, region: Tensor, count: int, connectivity: int, values: Tensor | None = None
+) -> RegionGraph:
+    """Return the graph of the borders in (B, *size) labels, with the sums of any (D, B N) integer `values`.
 
-    It sums any (D, B N) integer `values`. Each border is one edge, in order, and weighs 1 / its length.
+    `region` numbers the pixels' regions through the batch, from 1 and below `count`; masked pixels may have 0.
+    Each pair that touches is one edge, in order, and weighs 1 / the length of its border.
     """
     slots = region.reshape(1, -1)
     size = count_pixels(slots, count)[0]
     sums = size.new_zeros(0, count) if values is None else sum_integers(values[None], slots, count)[0]
-    u, v, _, length = unique_pairs(*(slots[0].index_select(0, end) for end in border_pixels(region - 1, connectivity)))
+    u, v, _, length = unique_pairs(*(slots[0].index_select(0, end) for end in border_pixels(labels, connectivity)))
     return RegionGraph(size, sums, EdgeList(u, v, keys.pack(length.double().reciprocal_().float()), count))
 
 

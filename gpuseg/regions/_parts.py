@@ -7,9 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
-from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._rounds import components
-from gpuseg.ops.graph import keys
 
 
 class Parts(NamedTuple):
@@ -50,9 +48,8 @@ def find_parts(labels: Tensor, connectivity: int | None = None) -> Parts:
         where = first_contact.nonzero(as_tuple=True)
         pairs.append((run[here][where], run[there][where]))
     u, v = map(torch.cat, zip(*pairs, strict=True))
-    graph = EdgeList(u, v, keys.pack(torch.zeros_like(u, dtype=torch.float32)), len(is_inside))
 
-    first_run = components(graph)
+    first_run = components(u, v, len(is_inside))
     is_first = first_run == torch.arange(len(first_run), dtype=torch.int32, device=run.device)
     number = is_first.logical_and_(is_inside).cumsum(0, dtype=torch.int32)
     totals = number.index_select(0, run.flatten(1)[:, -1]).long()

@@ -9,7 +9,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import scaled_pixels
-from gpuseg._core.labels import MASKED
+from gpuseg._core.labels import MASKED, rank_labels
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.shapes import labels_of_labels
@@ -33,11 +33,14 @@ def relabel(labels: Tensors) -> Tensor | list[Tensor]:
 
 
 def _renumber(labels: Tensor) -> Tensor:
-    """Do as `renumber` does, without its sort when the labels are small enough to index a table."""
+    """Call `renumber` with the maps' own width. Only labels too large to index a table are sorted."""
     if not labels.numel():
         return labels.clone()
     low, high = torch.stack(labels.aminmax()).tolist()
-    return renumber(labels, high + 1 if low >= MASKED and high < labels[0].numel() else None)
+    if low < MASKED or high >= labels[0].numel():
+        labels = rank_labels(labels.flatten(1)).view(labels.shape)
+        high = int(labels.amax())
+    return renumber(labels, high + 1)
 
 
 @compilable(labels_of_labels)
@@ -90,12 +93,12 @@ def merge_small(
 def merge_small_rows(index: Tensor, min_size: int, pixels: Tensor | None, connectivity: int) -> Tensor:
     """Merge (B, *size) maps that are numbered from 0, by their borders or by (B, C, *size) float32 pixels."""
     width = int(index.amax()) + 1
-    region, count = through_batch(index, width), len(index) * width + 2
-    graph = region_graph(region, count, connectivity)
+    region, count = through_batch(index, width)
+    graph = region_graph(index, region, count, connectivity)
     if pixels is None:
         weight = keys.weight_of(graph.edges.key)
     else:
-        means = pad(pool_rows(pixels, index, width).flatten(0, 1).double(), (0, 0, 1, 0))
+        means = pad(pool_rows(pixels, index, width), (0, 0, 1, 0)).flatten(0, 1).double()  # with a row for -1
         weight = graph.squared_distances(means).sqrt_()
-    merged = graph.join_small(weight, min_size).index_select(0, region.flatten()).view(len(index), -1)
-    return number_by_first(merged, count, region.flatten(1) > 0).view(index.shape)
+    merged = graph.join_small(weight, min_size).index_select(0, region.flatten()).view_as(region)
+    return number_by_first(merged, count, index.flatten(1) != MASKED).view(index.shape)

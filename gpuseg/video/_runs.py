@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.ops.graph import pointers
+from gpuseg.graph._rounds import components
+from gpuseg.ops.graph import edges, pointers
 from gpuseg.ops.image.morphology import positions
 
 
@@ -34,17 +35,13 @@ def _leftmost_touching(runs: Runs, row: int, corners: bool) -> Tensor:
 def _parts(runs: Runs, height: int, width: int, *, corners: bool) -> Tensor:
     """Return each run's connected part, named by its first run.
 
-    Of two runs that touch, one is the leftmost that touches the other. The links upward make trees, and the few
-    downward ones that join two trees hook the later on to the earlier, which halves the trees every two rounds.
+    Of two runs that touch, one is the leftmost that touches the other. The links upward make trees, and only the
+    few downward ones that join two trees are left as edges.
     """
-    part = pointers.roots(_leftmost_touching(runs, -width - 1, corners), height)
-    a, b = part, part.index_select(0, _leftmost_touching(runs, width + 1, corners))
-    while len(joining := (a != b).nonzero()[:, 0]):
-        a, b = a.index_select(0, joining), b.index_select(0, joining)
-        hooked = part.scatter_reduce(0, torch.maximum(a, b).long(), torch.minimum(a, b), "amin")
-        part = pointers.roots(hooked, len(joining) + 1)
-        a, b = part.index_select(0, a), part.index_select(0, b)
-    return part
+    tree = pointers.roots(_leftmost_touching(runs, -width - 1, corners), height)
+    below = tree.index_select(0, _leftmost_touching(runs, width + 1, corners))
+    u, v = edges.select(tree != below, tree, below)
+    return components(u, v, len(tree)).index_select(0, tree)
 
 
 def _in_marked_part(part: Tensor, marked: Tensor) -> Tensor:

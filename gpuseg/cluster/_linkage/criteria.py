@@ -6,7 +6,7 @@ from torch import Tensor
 from gpuseg._core.memory import chunk_length
 from gpuseg.cluster._linkage.contraction import Joins
 from gpuseg.graph._keyed import EdgeList
-from gpuseg.ops.graph import edges, keys
+from gpuseg.ops.graph import edges
 from gpuseg.ops.reduce.sums import add_rows_
 
 
@@ -52,8 +52,7 @@ class BetweenMeans:
         u, v = label.index_select(0, self.u), label.index_select(0, self.v)
         self.u, self.v = edges.select(u != v, u, v)
         if len(self.u) > 4 * len(survivors):  # parallel links do no harm, so most of them can go without a sort
-            position = torch.arange(len(self.u), device=u.device).add_(keys.LIGHTEST)
-            thinned = EdgeList(self.u, self.v, position, len(survivors)).thinned()
+            thinned = EdgeList.unweighted(self.u, self.v, len(survivors)).thinned()
             self.u, self.v = thinned.u, thinned.v
 
 
@@ -96,9 +95,8 @@ class OverEdges:
 
     def _gather_links(self, u: Tensor, v: Tensor, total: Tensor, count: Tensor) -> None:
         """Make one link of all that join the same two clusters."""
-        pair, link = torch.maximum(u, v).long().add_(torch.minimum(u, v), alpha=2**32).unique(return_inverse=True)
-        self.u, self.v = (pair >> 32).int(), pair.int()
-        self.total, self.count = total.new_zeros(len(pair)), count.new_zeros(len(pair))
+        self.u, self.v, link, _ = edges.unique_pairs(u, v)
+        self.total, self.count = total.new_zeros(len(self.u)), count.new_zeros(len(self.u))
         if self.method == "complete":
             self.total.scatter_reduce_(0, link, total, "amax")
         else:

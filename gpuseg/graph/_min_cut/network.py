@@ -33,7 +33,7 @@ def grid_network(excess: Tensor, forward: Tensor, backward: Tensor, offsets: Off
     steps = steps_of(offsets, tuple(excess.shape[1:]))
     margin = max(1, *map(abs, steps))
     pixels = slice(margin, margin + excess.numel())
-    count = 8 * max(margin, -(-(pixels.stop + margin) // 8))  # as `flow_distances` packs them
+    count = 8 * max(margin, -(-(pixels.stop + margin) // 8))  # as `distances.py` packs them
     residual = torch.zeros(2, len(steps), count, dtype=torch.int32, device=excess.device)
     for arc, (offset, step) in enumerate(zip(offsets, steps, strict=True)):
         tails = residual[0, arc, pixels]

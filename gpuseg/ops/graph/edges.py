@@ -17,6 +17,13 @@ def select(keep: Tensor, *columns: Tensor) -> list[Tensor]:
     return [column.index_select(0, rows) for column in columns]
 
 
+def unique_pairs(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """List each pair of ends once, in order, the lower first. Also return each edge's pair, and each pair's edges."""
+    code = torch.maximum(u, v).long().add_(torch.minimum(u, v), alpha=2**32)
+    code, pair, count = code.unique(return_inverse=True, return_counts=True)
+    return (code >> 32).int(), code.int(), pair, count
+
+
 @has_kernel
 def lightest(u: Tensor, v: Tensor, key: Tensor, label: Tensor | None, count: int) -> Tensor:
     """Return the (count,) key of the lightest edge that leaves each node.

@@ -37,13 +37,16 @@ def renumber(labels: Tensor, width: int | None = None) -> Tensor:
     index = labels.flatten(1)
     if width is None:
         index, width = rank_labels(index), index.shape[1]
-    return number_by_first(through_batch(index, width), len(index) * width + 1, index != MASKED).view(labels.shape)
+    return number_by_first(*through_batch(index, width), index != MASKED).view(labels.shape)
 
 
-def through_batch(index: Tensor, width: int) -> Tensor:
-    """Give label r of map b the number 1 + b `width` + r, in (B, *size) maps. Masked pixels get 0."""
-    first = torch.arange(len(index), device=index.device).mul_(width).add_(1)
-    return (index + first.view(-1, *[1] * (index.ndim - 1))).mul_(index != MASKED)
+def through_batch(labels: Tensor, width: int) -> tuple[Tensor, int]:
+    """Number the labels -1 to `width` - 1 of (B, *size) maps through the batch.
+
+    Returns them as (B, N), and a bound that leaves one number unused.
+    """
+    first = torch.arange(len(labels), device=labels.device)[:, None] * (width + 1) + 1
+    return labels.flatten(1) + first, len(labels) * (width + 1) + 1
 
 
 def number_kept(kept: Tensor) -> tuple[Tensor, Tensor]:

@@ -53,9 +53,8 @@ class Grouping(BetweenMeans):
         self.mean, self.mass = self.mean.index_select(0, survivors), self.mass.index_select(0, survivors)
         u, v = label.index_select(0, self.u), label.index_select(0, self.v)
         u, v, border = edges.select(u != v, u, v, self.border)
-        pair, link = torch.maximum(u, v).long().add_(torch.minimum(u, v), alpha=2**32).unique(return_inverse=True)
-        self.u, self.v = (pair >> 32).int(), pair.int()
-        self.border = add_rows_(border.new_zeros(len(pair), 2), link, border)
+        self.u, self.v, link, _ = edges.unique_pairs(u, v)
+        self.border = add_rows_(border.new_zeros(len(self.u), 2), link, border)
 
 
 def group_leaves(chunk: Chunk, leaves: Tensor, colors: Tensor, features: Maps | None) -> Dendrogram:

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.labels import MASKED
-from gpuseg.graph._keyed import EdgeList
+from gpuseg.graph._region_graph import RegionGraph
 from gpuseg.graph._rounds import components
-from gpuseg.ops.graph import edges, keys, pointers
-from gpuseg.ops.image.slic import means_of
-from gpuseg.ops.reduce.pixel_sums import count_pixels, sum_integers
-from gpuseg.regions._adjacency import border_pixels
+from gpuseg.ops.graph import pointers
+from gpuseg.ops.reduce.numbering import number_by_first
+from gpuseg.ops.reduce.pixel_sums import sum_integers
+from gpuseg.regions._adjacency import region_graph
 from gpuseg.regions._parts import find_parts
 
 MAIN_PIECE_BONUS = 4  # a cluster's largest piece yields its place only to a stray piece this many times larger
@@ -23,39 +23,18 @@ def connect(clusters: Tensor, features: Tensor, n_segments: int, is_masked: bool
     pieces = find_parts(clusters)
     piece, counts = pieces.spread(pieces.of_run), pieces.counts
     item = torch.cat([counts.new_full((1,), len(counts)), torch.repeat_interleave(counts)])
-    count, slots = len(item), piece.view(1, -1)
-
-    area = count_pixels(slots, count)[0]
+    graph = region_graph(clusters, piece, len(item), 2 * (piece.ndim - 1), features)
+    area = graph.size
     area[:1].zero_()  # of the masked pixels
-    sums = sum_integers(features[None], slots, count)[0]
-    cluster = (sum_integers(clusters.view(1, 1, -1), slots, count)[0, 0] // area.clamp(min=1)).clamp_(min=0)
-    u, v = _touching(piece)
-    island = components(_graph(u, v, torch.zeros_like(u), count)) if is_masked else item
+    cluster = sum_integers(clusters.view(1, 1, -1), piece.view(1, -1), len(item))[0, 0] // area.clamp(min=1)
+    island = components(graph.edges.u, graph.edges.v, len(item)) if is_masked else item
+    region = _absorb_strays(graph, _choose_kept(area, cluster.clamp_(min=0), island, item, counts, n_segments))
 
-    is_kept = _choose_kept(area, cluster, island, item, counts, n_segments)
-    region = _absorb_strays(u, v, is_kept, torch.cat([sums, area[None]]).T.contiguous())
-    return pieces.spread(_numbered(region, item).index_select(0, pieces.of_run))
-
-
-def _numbered(region: Tensor, item: Tensor) -> Tensor:
-    """Return each piece's int64 label: its region's rank by first piece within the item, or -1 for piece 0."""
-    piece = torch.arange(len(region), dtype=torch.int32, device=region.device)
-    first = piece.scatter_reduce(0, region, piece, "amin").index_select(0, region)
-    rank = (first == piece).cumsum(0).index_select(0, first)
-    label = rank - rank.index_select(0, torch.searchsorted(item[1:], item).add_(1).clamp_(max=len(item) - 1))
+    number = number_by_first(region[None], len(item))[0]  # through the batch
+    first_piece = torch.searchsorted(item[1:], item).add_(1).clamp_(max=len(item) - 1)  # of each piece's item
+    label = number - number.index_select(0, first_piece)
     label[:1].fill_(MASKED)
-    return label
-
-
-def _graph(u: Tensor, v: Tensor, weight: Tensor, count: int) -> EdgeList:
-    return EdgeList(u, v, keys.pack(weight.float()), count)
-
-
-def _touching(piece: Tensor) -> tuple[Tensor, Tensor]:
-    """List the pairs of pieces, other than 0, that share a pixel's side in (B, *size) maps."""
-    near, far = (piece.flatten().index_select(0, end) for end in border_pixels(piece - 1, 2 * (piece.ndim - 1)))
-    pairs = (near.minimum(far).long() << 32 | near.maximum(far)).unique()
-    return (pairs >> 32).int(), pairs.int()
+    return pieces.spread(label.index_select(0, pieces.of_run))
 
 
 def _is_largest(area: Tensor, group: Tensor) -> Tensor:
@@ -76,20 +55,19 @@ def _choose_kept(
     return is_needed | (place - first_place < n_segments)
 
 
-def _absorb_strays(u: Tensor, v: Tensor, is_kept: Tensor, sums: Tensor) -> Tensor:
-    """Return the kept piece that each piece ends in, given (R, F + 1) sums of features and areas.
+def _absorb_strays(graph: RegionGraph, is_kept: Tensor) -> Tensor:
+    """Return the kept piece that each piece ends in.
 
     In a round, every stray joins the neighbour of the nearest mean. That at least halves their number.
     """
     count = len(is_kept)
-    region, totals = torch.arange(count, dtype=torch.int32, device=u.device), sums
+    region = torch.arange(count, dtype=torch.int32, device=is_kept.device)
     while True:
-        u, v = edges.select((u != v) & ~(is_kept.index_select(0, u) & is_kept.index_select(0, v)), u, v)
-        if not len(u):
+        are_kept = is_kept.index_select(0, graph.edges.u) & is_kept.index_select(0, graph.edges.v)
+        graph = graph._replace(edges=graph.edges.select(~are_kept))
+        if not graph.edges.num_edges:
             return region
-        means = means_of(totals)
-        graph = _graph(u, v, means.index_select(0, u).sub_(means.index_select(0, v)).square_().sum(1), count)
-        parent, _ = graph.picks(graph.lightest(None, count).mul_(~is_kept), None)
+        edges = graph.edges.weighted(graph.squared_distances(graph.means().round_()))
+        parent, _ = edges.picks(edges.lightest(None, count).mul_(~is_kept), None)
         root = pointers.roots(parent, count)
-        region, u, v = (root.index_select(0, nodes) for nodes in (region, u, v))
-        totals = torch.zeros_like(sums).index_add_(0, region.long(), sums)
+        region, graph = root.index_select(0, region), graph.merged(root)
