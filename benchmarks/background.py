@@ -10,7 +10,7 @@ import torch
 
 import gpuseg
 from benchmarks.fusion import saving
-from gpuseg.ops.video import background, survey
+from gpuseg.ops.video import background, cues
 from gpuseg.video import MixtureBackground, RunningAverage
 from gpuseg.video._background import mixture as _mixture
 from tests.support import clips
@@ -120,9 +120,9 @@ def kernels(bench):
     frames = clips.made_up(None, 3, (30, 40))[0].to(bench.device)
     for case, module, name in [
         ("The mixture's update", _mixture, "mixture_step_"),
-        ("Votes on outlines", survey, "seam_votes"),
-        ("Objects and ghosts", survey, "objects_and_ghosts"),
-        ("Votes on shadows", survey, "shadow_votes"),
+        ("Votes on outlines", cues, "edge_votes"),
+        ("Objects and ghosts", cues, "objects_and_ghosts"),
+        ("Votes on shadows", cues, "shadow_votes"),
     ][: 1 if bench.quick else None]:
         with mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
             MixtureBackground()(frames)

@@ -35,7 +35,7 @@ class StreamRanges(NamedTuple):
             kept = StreamRanges((True,) * streams, limits)
             return kept, None if limits is None else _filled(limits, clips).expand(-1, length, 2)
 
-        low, high, firsts = _survey(clips)
+        low, high, firsts = _extremes_and_firsts(clips)
         firsts = [0 if done else first for done, first in zip(settled, firsts, strict=True)]
         now = tuple(first < length for first in firsts)
         if limits is None and clips.is_floating_point() and in_unit_window(low, high, clips.shape[2]):
@@ -88,7 +88,7 @@ def _filled(limits: Tensor, clips: Tensor) -> Tensor:
     return limits.where(limits[:, :1] < limits[:, 1:], _own(clips))[:, None]
 
 
-def _survey(clips: Tensor) -> tuple[float, float, list[int]]:
+def _extremes_and_firsts(clips: Tensor) -> tuple[float, float, list[int]]:
     """Check floats, and return their extremes, and each stream's first frame that is not flat, or T. Waits once."""
     low, high = storable(clips).amin((3, 4)), storable(clips).amax((3, 4))  # (B, T, C)
     times = torch.arange(clips.shape[1], device=clips.device)

@@ -1,11 +1,10 @@
 """One frame's step of each background model: judge every pixel, then learn from it in place.
 
 Each step is elementwise over streams and pixels, in float32 and 8-bit units. It only adds, multiplies, divides and
-compares, in a fixed order, so it gives the same bits on every device, and it never waits for a GPU. Choices are made
-by multiplying with masks of 0.0 and 1.0, which on the CPU is several times faster than `torch.where`.
+compares, in a fixed order, so it gives the same bits on every device, and it never waits for a GPU. The rules are in
+`formulas.py`; this file applies them along the axes of channels and Gaussians.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,17 +12,11 @@ from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.image.morphology import positions
+from gpuseg.ops.video import formulas
+from gpuseg.ops.video.formulas import above, at_most
+from gpuseg.ops.video.tuning import TUNING
 
 WEAK, STRONG = 1, 2  # verdicts, in uint8; 0 is background
-
-MATCH = 9.0  # a Gaussian learns from values within three deviations
-BACKGROUND_WEIGHT = 0.15  # a Gaussian this heavy is background
-LEAST_WEIGHT = 1e-20  # keeps unused weights from decaying into subnormal numbers, which are slow
-NEW_VARIANCE = 4.0  # of a new Gaussian, in multiples of the least
-LEADER_PULL = 2.0  # the leader moves by rate / weight, as if its weight were a half
-VARIANCE_PULL = 0.25  # the most: a few values say little about a variance
-FAR_AWAY = 1e30  # added to the score of a Gaussian that is too light to be background
-TINT = 0.03  # how far a shadow may stray from the background's hue, as a share of its brightness
 
 
 class Mixtures(NamedTuple):
@@ -59,7 +52,7 @@ def average_step_(frame: Tensor, picture: Tensor, rate: Tensor, low: float, high
     difference = frame - picture
     largest = difference.abs().amax(0)
     picture.add_(difference.mul_(rate))
-    return _is(torch.gt, largest, low).add_(_is(torch.gt, largest, high)).to(torch.uint8)
+    return formulas.verdict(largest, low, high).to(torch.uint8)
 
 
 @has_kernel
@@ -72,13 +65,13 @@ def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low
     darkest = spread(darkest, spacing, *frame.shape[2:])
     if rate is not None:
         rate = spread(rate, spacing, *frame.shape[2:])
-        mixtures.weights.mul_(1 - rate).clamp_(min=LEAST_WEIGHT)
+        formulas.decayed_(mixtures.weights, rate)
     score = _try_leader_(mixtures, frame, ceiling, least_variance, rate)
     if not skips_work(frame):
         return _try_others_(mixtures, frame, score, darkest, ceiling, least_variance, rate, low, high)
 
     # Most pixels are the leader's, and `_try_others_` would leave them as they are.
-    pixels = positions(_is(torch.gt, score, min(MATCH, low * low)).bool().flatten())
+    pixels = positions(above(score, min(TUNING.match, low * low)).bool().flatten())
     streams = pixels // score[0].numel() if len(score) > 1 else pixels.new_zeros(1)
     few = Mixtures(*(_gathered(planes, pixels) for planes in mixtures))
     values, scores, darkest = (_gathered(planes, pixels) for planes in (frame, score, darkest))
@@ -113,9 +106,9 @@ def _try_leader_(
     score = square / torch.maximum(variance, least_variance, out=variance)
     if rate is None:
         return score
-    pull = (rate * LEADER_PULL).clamp_(max=0.5).mul_(_is(torch.le, score, MATCH))
+    pull = formulas.leader_pull(score, rate)
     picture.add_(offset.mul_(pull))
-    variance.add_(square.sub_(variance).mul_(pull.clamp_(max=VARIANCE_PULL)))
+    variance.add_(formulas.variance_change_(square, variance, pull))
     return score
 
 
@@ -136,23 +129,17 @@ def _try_others_(
     squares = _channel_mean(offsets, offsets)
     scores = squares / torch.maximum(variances, least_variance)
 
-    score = torch.minimum(leader_score, _is(torch.lt, weights, BACKGROUND_WEIGHT).mul_(FAR_AWAY).add_(scores).amin(0))
-    verdicts = _is(torch.gt, score, low * low).add_(_is(torch.gt, score, high * high))
-    verdicts.mul_(_is_no_shadow(frame, picture, least_variance, darkest))
+    score = torch.minimum(leader_score, formulas.background_score(scores, weights).amin(0))
+    verdicts = formulas.verdict(score, low * low, high * high)
+    verdicts.mul_(formulas.is_no_shadow(*_shading(frame, picture), least_variance, darkest))
     if rate is None:
         return verdicts.to(torch.uint8)
 
-    # The heaviest Gaussian that matches owns the value. If none does, the lightest starts again from it.
-    claims = _is(torch.le, scores, MATCH).mul_(weights)
-    unmatched = _is(torch.eq, claims.amax(0), 0)
-    owner = _first_largest(claims.sub_(weights * unmatched)).mul_(_is(torch.gt, leader_score, MATCH))
-    new = owner * unmatched
-    kept = 1 - new
-    weights.mul_(kept).add_(owner * rate)
-    pull = (rate / weights.clamp(min=LEAST_WEIGHT)).clamp_(max=1).mul_(owner)
-    means.add_(offsets.mul_(pull)).mul_(kept).add_(frame[:, None] * new)
-    variances.add_(squares.sub_(variances).mul_(pull.clamp_(max=VARIANCE_PULL)))
-    variances.mul_(kept).add_(new.mul_(least_variance * NEW_VARIANCE))
+    owner = _first_largest(formulas.claim(scores, weights)).mul_(above(leader_score, TUNING.match))
+    weight, variance, pull, new = formulas.em_step(owner, scores, squares, weights, variances, least_variance, rate)
+    weights.copy_(weight)
+    variances.copy_(variance)
+    formulas.learnt_mean_(means, frame[:, None], offsets, pull, new)
     _promote_(mixtures, owner)
     return verdicts.to(torch.uint8)
 
@@ -161,7 +148,7 @@ def _promote_(mixtures: Mixtures, owner: Tensor) -> None:
     """Let an owner that now outweighs the leader change places with it."""
     picture, variance, weights, means, variances = mixtures
     lead = 1 - sum(weights[1:], weights[0])
-    rises = _is(torch.gt, weights, lead).mul_(owner)
+    rises = above(weights, lead).mul_(owner)
     if skips_work(rises) and not rises.sum():
         return
     stays, leader_stays = 1 - rises, 1 - rises.amax(0)
@@ -172,17 +159,12 @@ def _promote_(mixtures: Mixtures, owner: Tensor) -> None:
         leader.mul_(leader_stays).add_(risen)
 
 
-def _is_no_shadow(frame: Tensor, picture: Tensor, least_variance: Tensor, darkest: Tensor) -> Tensor:
-    """A shadow is the background dimmed, with its hue kept (Horprasert, Harwood and Davis 1999)."""
+def _shading(frame: Tensor, picture: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the power, light and stray of `formulas.is_no_shadow`."""
     power = _channel_mean(picture, picture).clamp_(min=1)
     light = _channel_mean(frame, picture).div_(power)
     stray = frame - picture * light
-    tinted = _is(torch.gt, _channel_mean(stray, stray), power.mul_(TINT * TINT).add_(least_variance))
-    return tinted.add_(_is(torch.lt, light, darkest)).add_(_is(torch.gt, light, 1)).clamp_(max=1)
-
-
-def _is(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
-    return compare(values, other, out=torch.empty_like(values))
+    return power, light, _channel_mean(stray, stray)
 
 
 def _channel_mean(a: Tensor, b: Tensor) -> Tensor:
@@ -195,7 +177,7 @@ def _channel_mean(a: Tensor, b: Tensor) -> Tensor:
 
 def _first_largest(values: Tensor) -> Tensor:
     """Return a mask of the first largest value along axis 0."""
-    chosen = _is(torch.eq, values, values.amax(0))
+    chosen = at_most(values.amax(0).expand_as(values), values)
     free = 1 - chosen[0]
     for plane in chosen[1:]:
         free.sub_(plane.mul_(free))

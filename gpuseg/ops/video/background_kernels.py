@@ -1,4 +1,4 @@
-"""Triton twin of `background.py`.
+"""Triton twin of `background.py`: loads and stores around the same formulas.
 
 One lane takes one pixel through the whole step. It reads the means of the other Gaussians only if the leader does not
 explain the pixel, and never reads back what it has written. A lane has a thread to itself, since with several lanes
@@ -12,13 +12,9 @@ from torch import Tensor
 
 from gpuseg.ops.constants import table
 from gpuseg.ops.launch import THREAD_PER_LANE, gather, kernel, lanes, launch
-from gpuseg.ops.video import background
+from gpuseg.ops.video import formulas_kernels as formulas
 from gpuseg.ops.video.background import Conditions, Mixtures
-
-MATCH, BACKGROUND_WEIGHT = map(tl.constexpr, (background.MATCH, background.BACKGROUND_WEIGHT))
-LEAST_WEIGHT, NEW_VARIANCE = map(tl.constexpr, (background.LEAST_WEIGHT, background.NEW_VARIANCE))
-LEADER_PULL, VARIANCE_PULL = map(tl.constexpr, (background.LEADER_PULL, background.VARIANCE_PULL))
-TINT, FAR_AWAY = map(tl.constexpr, (background.TINT, background.FAR_AWAY))
+from gpuseg.ops.video.formulas_kernels import FAR_AWAY, TUNING
 
 
 def mixture_step_(frame: Tensor, mixtures: Mixtures, conditions: Conditions, low: float, high: float) -> Tensor:
@@ -117,41 +113,41 @@ def _mixture_step(
     square = _square(view, picture + index, count, active, CHANNELS)
     leader_variance = tl.maximum(gather(variance, index, active), least)
     score = tl.div_rn(square, leader_variance)
-    leader_pull = tl.where(score <= MATCH, tl.minimum(rate * LEADER_PULL, 0.5), 0.0)
-    leader_variance += (square - leader_variance) * tl.minimum(leader_pull, VARIANCE_PULL)
-    unsure, missed = active & (score > tl.minimum(low, MATCH)), learns & (score > MATCH)
+    leader_pull = formulas.leader_pull(score, rate)
+    leader_variance += formulas.variance_change_(square, leader_variance, leader_pull)
+    unsure, missed = active & (score > tl.minimum(low, TUNING.match)), learns & (score > TUNING.match)
 
-    # The owner has the best claim: its weight if it matches, and else minus its weight.
-    owner, claim = tl.full((BLOCK,), 0, tl.int64), tl.full((BLOCK,), -FAR_AWAY, tl.float32)
-    owner_square, owner_variance = tl.full((BLOCK,), 0, tl.float32), tl.full((BLOCK,), 0, tl.float32)
+    # The owner is the first with the largest claim.
+    zero = tl.full((BLOCK,), 0, tl.float32)
+    owner, claim = tl.full((BLOCK,), 0, tl.int64), zero - FAR_AWAY
+    owner_score, owner_square, owner_weight, owner_variance = zero, zero, zero, zero
     for other in range(OTHERS):
         place = other * count + index
-        weight = tl.maximum(gather(weights, place, unsure) * (1 - rate), LEAST_WEIGHT)
+        weight = formulas.decayed_(gather(weights, place, unsure), rate)
         square = _square(view, means + place, OTHERS * count, unsure, CHANNELS)
         its_variance = gather(variances, place, unsure)
         its_score = tl.div_rn(square, tl.maximum(its_variance, least))
-        score = tl.minimum(score, tl.where(weight < BACKGROUND_WEIGHT, FAR_AWAY + its_score, its_score))
-        its_claim = tl.where(its_score <= MATCH, weight, -weight)
+        score = tl.minimum(score, formulas.background_score(its_score, weight))
+        its_claim = formulas.claim(its_score, weight)
         better = its_claim > claim
         owner, claim = tl.where(better, other, owner), tl.maximum(claim, its_claim)
-        owner_square = tl.where(better, square, owner_square)
+        owner_score, owner_square = tl.where(better, its_score, owner_score), tl.where(better, square, owner_square)
+        owner_weight = tl.where(better, weight, owner_weight)
         owner_variance = tl.where(better, its_variance, owner_variance)
 
     power, light, stray = _shading(view, picture + index, count, leader_pull, unsure, CHANNELS)
-    no_shadow = (stray > power * (TINT * TINT) + least) | (light < gather(darkest, cell, unsure)) | (light > 1)
-    verdict = (score > low).to(tl.uint8) + (score > high).to(tl.uint8)
-    tl.store(verdicts + index, tl.where(unsure & no_shadow, verdict, 0), active)
+    no_shadow = formulas.is_no_shadow(power, light, stray, least, gather(darkest, cell, unsure))
+    verdict = formulas.verdict(score, low, high) * no_shadow
+    tl.store(verdicts + index, tl.where(unsure, verdict, 0).to(tl.uint8), active)
 
-    # The owner learns, or starts again, and changes places with the leader if it now outweighs it.
-    new = claim < 0
-    owner_weight = tl.where(new, rate, claim + rate)
-    pull = tl.minimum(tl.div_rn(rate, tl.maximum(owner_weight, LEAST_WEIGHT)), 1.0)
-    owner_variance += (owner_square - owner_variance) * tl.minimum(pull, VARIANCE_PULL)
-    owner_variance = tl.where(new, least * NEW_VARIANCE, owner_variance)
-    total = tl.full((BLOCK,), 0, tl.float32)
+    # The owner learns, and changes places with the leader if it now outweighs it.
+    owner_weight, owner_variance, pull, new = formulas.em_step(
+        zero + 1, owner_score, owner_square, owner_weight, owner_variance, least, rate
+    )
+    total = zero
     for other in range(OTHERS):
         place, owns = other * count + index, missed & (owner == other)
-        weight = tl.maximum(gather(weights, place, learns) * (1 - rate), LEAST_WEIGHT)
+        weight = formulas.decayed_(gather(weights, place, learns), rate)
         total += tl.where(owns, owner_weight, weight)
         tl.store(weights + place, weight, learns & ~owns)
     rises, owned = missed & (owner_weight > 1 - total), owner * count + index
@@ -162,7 +158,7 @@ def _mixture_step(
         value, leader_mean, offset = _read(view, picture + index, count, channel, active)
         leader_mean += offset * leader_pull
         _, mean, offset = _read(view, means + owned, OTHERS * count, channel, missed)
-        mean = tl.where(new, value, mean + offset * pull)
+        mean = formulas.learnt_mean_(mean, value, offset, pull, new)
         tl.store(picture + channel * count + index, tl.where(rises, mean, leader_mean), active)
         tl.store(means + channel * OTHERS * count + owned, tl.where(rises, leader_mean, mean), missed)
         gain = gather(gains, channel * streams + stream, active)

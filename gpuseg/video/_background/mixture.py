@@ -1,4 +1,17 @@
-"""Background subtraction with a mixture of Gaussians at every pixel."""
+"""Background subtraction with a mixture of Gaussians (w, μ, σ²) at every pixel, learnt by online EM.
+
+A value x belongs to the heaviest Gaussian that it matches, o = 1 for that one and 0 for the rest. At a rate r:
+
+    w  ← (1 - r) w + r o
+    μ  ← μ + o (r / w) (x - μ)
+    σ² ← σ² + o (r / w) (mean((x - μ)²) - σ²)
+
+If none matches, the lightest starts again from x. The rate differs from cell to cell of a coarse grid. With the
+constants of `ops/video/tuning.py`, and a the learning rate, in frame t:
+
+    r = max(g, object_rate a under an object, and max(a, 1 / (t + 1)) elsewhere)
+    g ← ghost_rate a under a ghost, 0 under an object, and ghost_decay g elsewhere
+"""
 
 import math
 
@@ -8,15 +21,10 @@ from torch import Tensor
 from gpuseg._core.parameters import check_flag, check_integer, check_positive
 from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.video.background import Conditions, Mixtures, mixture_step_
-from gpuseg.video._background import survey
+from gpuseg.ops.video.tuning import TUNING
+from gpuseg.video._background import frame_level
 from gpuseg.video._background.model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
-CHANGE = 3.0  # deviations by which a sample must differ, in some channel, to count as changed
-NOISE_RATE = 0.2
-MOST_NOISE = 4  # in least deviations, so that a cut or a flash does not pass for noise
-OBJECT_RATE = 0.25  # as a share of the learning rate
-GHOST_FADING = 0.95  # the haste outlasts a ghost, so that the object which left it is forgotten too
-SLOW = 1 / 32  # below this rate, one step of learning stands for two or three frames
 STRIDE = (3 + math.sqrt(5)) / 2  # frames a step, on average. It is irrational, so no flicker keeps in time with it.
 
 
@@ -65,7 +73,7 @@ class MixtureBackground(BackgroundModel):
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
         others = self.n_components - 1
-        pixels, cells = (streams, height, width), survey.cell_shape(streams, height, width)
+        pixels, cells = (streams, height, width), frame_level.cell_shape(streams, height, width)
         return {
             "picture": (channels, *pixels),
             "variance": pixels,
@@ -74,42 +82,44 @@ class MixtureBackground(BackgroundModel):
             "variances": (others, *pixels),
             "noise": (streams, 1, 1),
             "samples": (channels, *cells),  # of the last frame
-            "haste": cells,  # the raised learning rate where a ghost was seen
+            "haste": cells,  # g, the raised learning rate where a ghost was seen
         }
 
     def _visible(self, picture: Tensor) -> Tensor:
-        return torch.minimum(picture, survey.ceiling(self._state()["samples"]))
+        return torch.minimum(picture, frame_level.ceiling(self._state()["samples"]))
 
     def _start(self, state: State, frame: Tensor) -> None:
         state["picture"].copy_(frame)
         state["variance"].fill_((2 * WHITE * self.min_deviation) ** 2)
-        state["samples"].copy_(survey.sampled(frame))
+        state["samples"].copy_(frame_level.sampled(frame))
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
         mixtures = Mixtures(*(state[name] for name in Mixtures._fields))
         return mixture_step_(frame, mixtures, self._conditions(state, frame), self.low, self.high)
 
     def _conditions(self, state: State, frame: Tensor) -> Conditions:
-        """Survey the frame as a whole, and keep what the next survey needs."""
-        samples, scene = survey.sampled(frame), survey.sampled(state["picture"])
-        spacing = survey.spacing(*frame.shape[2:])
-        ceiling, least = survey.ceiling(samples), WHITE * self.min_deviation
+        """Measure the frame as a whole, and keep what the next frame is compared with."""
+        samples, scene = frame_level.sampled(frame), frame_level.sampled(state["picture"])
+        spacing = frame_level.spacing(*frame.shape[2:])
+        ceiling, least = frame_level.ceiling(samples), WHITE * self.min_deviation
         gain = torch.ones_like(samples[..., :1, :1])
         if self.follow_light:
-            gain = survey.light_gain(samples, scene, CHANGE * state["noise"].clamp(min=least), ceiling)
+            gain = frame_level.light_gain(samples, scene, TUNING.change * state["noise"].clamp(min=least), ceiling)
         scene, previous = (torch.minimum(before * gain, ceiling) for before in (scene, state["samples"]))
         state["samples"].copy_(samples)
 
-        noise, seen = state["noise"], survey.noise_level(samples, previous).clamp_(max=MOST_NOISE * least)
-        noise.add_((seen - noise).mul_(max(NOISE_RATE, 1 / self.frames_seen)))
+        noise, seen = state["noise"], frame_level.noise_level(samples, previous).clamp_(max=TUNING.most_noise * least)
+        noise.add_((seen - noise).mul_(max(TUNING.noise_rate, 1 / self.frames_seen)))
         deviation = noise.clamp(min=least)
 
         frames = self._frames_to_learn()
         rate = None
         if frames:
-            rate = self._rate(state["haste"], survey.changes(samples, previous, scene, CHANGE * deviation), frames)
+            rate = self._rate(
+                state["haste"], frame_level.changes(samples, previous, scene, TUNING.change * deviation), frames
+            )
         if self.reject_shadows:
-            darkest = survey.darkest_shadow(samples, scene, deviation, spacing)
+            darkest = frame_level.darkest_shadow(samples, scene, deviation, spacing)
         else:
             darkest = torch.full_like(samples[0], torch.inf)
         return Conditions(gain, ceiling, deviation * deviation, rate, darkest, spacing)
@@ -122,17 +132,19 @@ class MixtureBackground(BackgroundModel):
         """Return how many frames this one is learnt for; 0 if it is only judged."""
         if not self.learning_rate:
             return 0
-        if self._usual_rate() > SLOW:
+        if self._usual_rate() > TUNING.slow_rate:
             return 1
         step = math.ceil(self.frames_seen / STRIDE)
         due, last = math.floor(step * STRIDE), math.floor((step - 1) * STRIDE)
         return due - last if due == self.frames_seen else 0
 
-    def _rate(self, haste: Tensor, changes: survey.Changes, frames: int) -> Tensor:
-        """Return each cell's rate for a step that stands for `frames`, and bring `haste` up to date."""
-        haste.mul_(GHOST_FADING**frames)
-        haste.masked_fill_(changes.objects | (haste < self.learning_rate), 0)
-        haste.masked_fill_(changes.ghosts | changes.new_scene, survey.ghost_rate(self.learning_rate))
-        rate = torch.full_like(haste, self._usual_rate())
-        rate.masked_fill_(changes.objects | changes.paused, OBJECT_RATE * self.learning_rate).clamp_(min=haste)
+    def _rate(self, ghost_rates: Tensor, changes: frame_level.Changes, frames: int) -> Tensor:
+        """Return each cell's rate for a step that stands for `frames`, and bring `ghost_rates` up to date."""
+        ghost_rates.mul_(TUNING.ghost_decay**frames)
+        ghost_rates.masked_fill_(changes.objects | (ghost_rates < self.learning_rate), 0)
+        ghost_rates.masked_fill_(changes.ghosts | changes.new_scene, frame_level.ghost_rate(self.learning_rate))
+        rate = torch.full_like(ghost_rates, self._usual_rate())
+        rate.masked_fill_(changes.objects | changes.paused, TUNING.object_rate * self.learning_rate).clamp_(
+            min=ghost_rates
+        )
         return rate.mul_(frames) if frames > 1 else rate

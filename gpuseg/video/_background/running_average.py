@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.video.background import average_step_, spread
-from gpuseg.video._background import survey
+from gpuseg.video._background import frame_level
 from gpuseg.video._background.model import WHITE, BackgroundModel, Shapes, State, check_thresholds
 
 
@@ -41,20 +41,20 @@ class RunningAverage(BackgroundModel):
         return ", ".join(f"{name}={getattr(self, name)}" for name in names.split())
 
     def _shapes(self, channels: int, streams: int, height: int, width: int) -> Shapes:
-        cells = survey.cell_shape(streams, height, width)
+        cells = frame_level.cell_shape(streams, height, width)
         return {"picture": (channels, streams, height, width), "samples": (channels, *cells)}  # of the last frame
 
     def _start(self, state: State, frame: Tensor) -> None:
         state["picture"].copy_(frame)
-        state["samples"].copy_(survey.sampled(frame))
+        state["samples"].copy_(frame_level.sampled(frame))
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
-        low, high, samples = self.low * WHITE, self.high * WHITE, survey.sampled(frame)
+        low, high, samples = self.low * WHITE, self.high * WHITE, frame_level.sampled(frame)
         tolerance = torch.full_like(samples[0, :, :1, :1], low / 2)
-        ghosts = survey.changes(samples, state["samples"], survey.sampled(state["picture"]), tolerance).ghosts
+        ghosts = frame_level.changes(samples, state["samples"], frame_level.sampled(state["picture"]), tolerance).ghosts
         state["samples"].copy_(samples)
         rate = torch.full_like(samples[0], self.learning_rate)
-        rate.masked_fill_(ghosts, survey.ghost_rate(self.learning_rate))
+        rate.masked_fill_(ghosts, frame_level.ghost_rate(self.learning_rate))
         height, width = frame.shape[2:]
-        rate = spread(rate, survey.spacing(height, width), height, width)
+        rate = spread(rate, frame_level.spacing(height, width), height, width)
         return average_step_(frame, state["picture"], rate, low, high)

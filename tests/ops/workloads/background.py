@@ -1,10 +1,11 @@
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 import torch
 
 from gpuseg import video
-from gpuseg.video._background import survey
+from gpuseg.video._background import frame_level
 from tests.support.clips import made_up
 
 
@@ -19,7 +20,7 @@ def masks_and_state(frames, warm_up=0, **options):
 
 def in_large_cells(frames, **options):
     """Small frames get cells of 2x2 pixels, the last of them cut short."""
-    with mock.patch.object(survey, "GRID", 60):
+    with mock.patch.object(frame_level, "TUNING", replace(frame_level.TUNING, samples=60)):
         return masks_and_state(frames, **options)
 
 

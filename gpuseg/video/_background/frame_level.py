@@ -12,25 +12,15 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.image.morphology import window_sums
-from gpuseg.ops.video import background, survey
+from gpuseg.ops.video import background, cues
+from gpuseg.ops.video.tuning import TUNING
 
-GRID = 60 * 80  # about this many samples, whatever the frame's size
 SPARSE = (..., slice(None, None, 3), slice(None, None, 3))  # a ninth of them is enough for a median
-
-LEAST_GAIN = 0.02  # smaller changes of light wait until they have added up
-MOST_GAIN = 5  # beyond this factor, too little of the scene is left to scale
-NEAR, FAR = 5, 15  # radii, in samples, within which outlines count; far ones decide inside large regions
-GHOST_HASTE = 30  # times the learning rate
-MOST_GHOST_RATE = 0.2
-NEW_SCENE = 0.7  # the share of the view past which a lasting change is no object
-
-TEXTURE_PIXELS = 4  # texture is compared over this distance at least, as nearer pixels differ mostly by noise
-TEXTURE_RADIUS = 2  # in strides of that length
 
 
 def spacing(height: int, width: int) -> int:
     """Return the pixels from one sample to the next."""
-    return max(1, round(math.sqrt(height * width / GRID)))
+    return max(1, round(math.sqrt(height * width / TUNING.samples)))
 
 
 def sampled(frames: Tensor) -> Tensor:
@@ -55,13 +45,13 @@ def light_gain(samples: Tensor, scene: Tensor, tolerance: Tensor, ceiling: Tenso
     ratios = (samples.clamp(min=1) / scene.clamp(min=1)).flatten(2)
     # Clipped samples say nothing of the gain, so they are shared out between both sides of the median.
     clipped = (samples >= ceiling).flatten(2)
-    sides = clipped.cumsum(2).bitwise_and_(1).mul_(2 * MOST_GAIN)
+    sides = clipped.cumsum(2).bitwise_and_(1).mul_(2 * TUNING.most_gain)
     gain = _median(torch.where(clipped, sides, ratios))[..., None, None]
-    unusable = ((gain - 1).abs_() <= LEAST_GAIN) | (gain.clamp(1 / MOST_GAIN, MOST_GAIN) != gain)
+    unusable = ((gain - 1).abs_() <= TUNING.least_gain) | (gain.clamp(1 / TUNING.most_gain, TUNING.most_gain) != gain)
     gain.masked_fill_(unusable, 1)
     if background.skips_work(samples) and unusable.all():
         return gain
-    unexplained = survey.differs(samples, torch.minimum(scene * gain, ceiling), tolerance)
+    unexplained = cues.differs(samples, torch.minimum(scene * gain, ceiling), tolerance)
     return gain.masked_fill_(unexplained.sum((1, 2), keepdim=True) >= unexplained[0].numel() / 2, 1)
 
 
@@ -80,15 +70,15 @@ class Changes(NamedTuple):
 
 def changes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Changes:
     """Tell objects from ghosts, among the places where the frame differs from the scene."""
-    votes = survey.seam_votes(samples, previous, scene, tolerance)
-    objects, ghosts, paused = survey.objects_and_ghosts(votes, *window_sums(votes, (NEAR, FAR)))
+    votes = cues.edge_votes(samples, previous, scene, tolerance)
+    objects, ghosts, paused = cues.objects_and_ghosts(votes, *window_sums(votes, (TUNING.near, TUNING.far)))
     still = votes[-1] > 0
-    new_scene = still.sum((1, 2), keepdim=True) > int(NEW_SCENE * still[0].numel())
+    new_scene = still.sum((1, 2), keepdim=True) > int(TUNING.new_scene * still[0].numel())
     return Changes(objects & ~new_scene, ghosts, paused, new_scene)
 
 
 def ghost_rate(learning_rate: float) -> float:
-    return max(learning_rate, min(GHOST_HASTE * learning_rate, MOST_GHOST_RATE))
+    return max(learning_rate, min(TUNING.ghost_rate * learning_rate, TUNING.most_ghost_rate))
 
 
 def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor, spacing: int) -> Tensor:
@@ -96,11 +86,11 @@ def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor, spacing: i
 
     A deep shadow must show the scene's own texture. In colour, where its hue is a second witness, it may be smooth.
     """
-    stride = math.ceil(TEXTURE_PIXELS / spacing)
+    stride = math.ceil(TUNING.texture_step / spacing)
     in_colour = (scene.amax(0) - scene.amin(0)).amax((1, 2), keepdim=True) > deviation
-    votes = survey.shadow_votes(samples, scene, deviation * len(samples) * in_colour, stride)
-    (support,) = window_sums(votes, (TEXTURE_RADIUS * stride,))
-    return torch.full_like(samples[0], survey.FAINT_SHADOW).masked_fill_(support > 0, survey.DEEP_SHADOW)
+    votes = cues.shadow_votes(samples, scene, deviation * len(samples) * in_colour, stride)
+    (support,) = window_sums(votes, (TUNING.texture_radius * stride,))
+    return torch.full_like(samples[0], TUNING.faint_shadow).masked_fill_(support > 0, TUNING.deep_shadow)
 
 
 def _median(values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Triton twins of `survey.py`."""
+"""Triton twins of `cues.py`: loads and stores around the same formulas."""
 
 import torch
 import triton
@@ -6,18 +6,14 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuseg.ops.launch import THREAD_PER_LANE, gather, kernel, lanes, launch
-from gpuseg.ops.video import survey
-
-MOVING, NEAR_WEIGHT, CHANCE = map(tl.constexpr, (survey.MOVING, survey.NEAR_WEIGHT, survey.CHANCE))
-OBJECT_SEAM, GHOST_SEAM, RESTLESS = map(tl.constexpr, (survey.OBJECT_SEAM, survey.GHOST_SEAM, survey.RESTLESS))
-LEAST_LIGHT, MOST_LIGHT, TEXTURE_ERROR = map(tl.constexpr, (*survey.DIMMED, survey.TEXTURE_ERROR))
+from gpuseg.ops.video import formulas_kernels as formulas
 
 
-def seam_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
+def edge_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
     channels, streams, height, width = samples.shape
     votes = samples.new_empty(6, streams, height, width, dtype=torch.int32)
     inputs = (tensor.contiguous() for tensor in (samples, previous, scene, tolerance))
-    launch(_seam_votes, votes[0].numel(), *inputs, votes, height, width, CHANNELS=channels, num_warps=THREAD_PER_LANE)
+    launch(_edge_votes, votes[0].numel(), *inputs, votes, height, width, CHANNELS=channels, num_warps=THREAD_PER_LANE)
     return votes
 
 
@@ -45,18 +41,17 @@ def _apart(a: tl.tensor, b: tl.tensor, plane: tl.tensor, active: tl.tensor, CHAN
 
 
 @triton.jit
-def _seam(
-    picture: tl.tensor, outward: tl.tensor, plane: tl.tensor, active: tl.tensor, CHANNELS: tl.constexpr
-) -> tl.tensor:
-    """Return across - outside, inside - outside and outside, for an outline just `outward` of these samples."""
-    inside = tl.minimum(_apart(picture - outward, picture, plane, active, CHANNELS), 255).to(tl.int32)
-    across = tl.minimum(_apart(picture, picture + outward, plane, active, CHANNELS), 255).to(tl.int32)
-    outside = tl.minimum(_apart(picture + outward, picture + 2 * outward, plane, active, CHANNELS), 255).to(tl.int32)
-    return across - outside, inside - outside, outside
+def _edge_vote(row: tl.tuple, picture: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
+    """Return `formulas.edge_vote` of the four samples of which `picture` points to the second."""
+    step, plane, ends, begins, active = row
+    before = formulas.contrast_(_apart(picture - step, picture, plane, active, CHANNELS))
+    across = formulas.contrast_(_apart(picture, picture + step, plane, active, CHANNELS))
+    after = formulas.contrast_(_apart(picture + step, picture + 2 * step, plane, active, CHANNELS))
+    return formulas.edge_vote(before, across, after, ends, begins)
 
 
 @kernel
-def _seam_votes(
+def _edge_votes(
     count: tl.int64,
     samples: tl.tensor,
     previous: tl.tensor,
@@ -72,32 +67,32 @@ def _seam_votes(
     row, column = index // width % height, index % width
     tolerance = gather(tolerances, index // (height * width), active)
     now, known = samples + index, scene + index
-    changed = _apart(now, known, count, active, CHANNELS) > tolerance
-    zero = tl.full((BLOCK,), 0, tl.int32)
+    changed = formulas.above(_apart(now, known, count, active, CHANNELS), tolerance)
+    zero = tl.full((BLOCK,), 0, tl.float32)
     frame_across, scene_across, frame_inside, scene_inside, scene_outside = zero, zero, zero, zero, zero
     for axis in tl.static_range(2):
         step, place, length = (width, row, height) if axis else (1, column, width)
         fits = active & (place > 0) & (place < length - 2)
-        before = _apart(now - step, known - step, count, fits, CHANNELS) > tolerance
-        after = _apart(now + step, known + step, count, fits, CHANNELS) > tolerance
-        beyond = _apart(now + 2 * step, known + 2 * step, count, fits, CHANNELS) > tolerance
-        ends, begins = changed & ~after & ~beyond, after & ~changed & ~before
-        outline, inner, outward = fits & (ends | begins), tl.where(ends, 0, step), tl.where(ends, step, -step)
-        across, inside, _ = _seam(now + inner, outward, count, outline, CHANNELS)
+        first = formulas.above(_apart(now - step, known - step, count, fits, CHANNELS), tolerance)
+        third = formulas.above(_apart(now + step, known + step, count, fits, CHANNELS), tolerance)
+        fourth = formulas.above(_apart(now + 2 * step, known + 2 * step, count, fits, CHANNELS), tolerance)
+        ends, begins = formulas.outline(first, changed, third, fourth)
+        four = step, count, ends, begins, fits & (ends + begins > 0)
+        across, inside, _ = _edge_vote(four, now, CHANNELS)
         frame_across, frame_inside = frame_across + across, frame_inside + inside
-        across, inside, outside = _seam(known + inner, outward, count, outline, CHANNELS)
+        across, inside, outside = _edge_vote(four, known, CHANNELS)
         scene_across, scene_inside = scene_across + across, scene_inside + inside
         scene_outside += outside
-    moves = _apart(now, previous + index, count, active, CHANNELS) > tolerance
-    stillness = tl.where(changed, tl.where(moves, -MOVING, 1), 0)
+    moves = formulas.above(_apart(now, previous + index, count, active, CHANNELS), tolerance)
+    stillness = formulas.stillness(changed, moves)
     planes = frame_across, scene_across, frame_inside, scene_inside, scene_outside, stillness
     for plane in tl.static_range(6):
-        tl.store(votes + plane * count + index, planes[plane], active)
+        tl.store(votes + plane * count + index, planes[plane].to(tl.int32), active)
 
 
 @triton.jit
 def _total(near: tl.tensor, far: tl.tensor, index: tl.tensor, active: tl.tensor) -> tl.tensor:
-    return tl.abs(gather(far, index, active) + NEAR_WEIGHT * gather(near, index, active)).to(tl.float32)
+    return formulas.pooled(gather(near, index, active), gather(far, index, active)).to(tl.float32)
 
 
 @kernel
@@ -105,15 +100,12 @@ def _objects_and_ghosts(
     count: tl.int64, votes: tl.tensor, near: tl.tensor, far: tl.tensor, maps: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     index, active = lanes(count, BLOCK)
-    chance = _total(near, far, index + 4 * count, active) * CHANCE
-    in_frame = _total(near, far, index, active) + _total(near, far, index + 2 * count, active) + chance
-    in_scene = _total(near, far, index + count, active) + _total(near, far, index + 3 * count, active) + chance
-    stillness = gather(near, index + 5 * count, active)
-    ghost = (in_scene > in_frame * GHOST_SEAM) & (stillness > 0)
-    still = (stillness > 0) | ((gather(votes, index + 5 * count, active) > 0) & (stillness > RESTLESS))
-    tl.store(maps + index, in_frame > in_scene * OBJECT_SEAM, active)
-    tl.store(maps + count + index, ghost, active)
-    tl.store(maps + 2 * count + index, still & ~ghost, active)
+    in_frame = _total(near, far, index, active) + _total(near, far, index + 2 * count, active)
+    in_scene = _total(near, far, index + count, active) + _total(near, far, index + 3 * count, active)
+    still, still_nearby = gather(votes, index + 5 * count, active), gather(near, index + 5 * count, active)
+    kinds = formulas.region_kinds(in_frame, in_scene, _total(near, far, index + 4 * count, active), still, still_nearby)
+    for kind in tl.static_range(3):
+        tl.store(maps + kind * count + index, kinds[kind], active)
 
 
 @triton.jit
@@ -127,7 +119,7 @@ def _lit(
         scene_grey += gather(scene, index + channel * plane, active)
     scene_grey = tl.maximum(scene_grey, 1.0)
     light = tl.div_rn(grey, scene_grey)
-    return grey, scene_grey, light, active & (light > LEAST_LIGHT) & (light < MOST_LIGHT)
+    return grey, scene_grey, light, active & (formulas.is_dimmed(light) > 0)
 
 
 @kernel
@@ -152,8 +144,6 @@ def _shadow_votes(
         step, place, length = (width, row, height) if axis else (1, column, width)
         fits = dimmed & (place + stride < length)
         next_grey, next_scene_grey, _, both_dimmed = _lit(samples, scene, index + stride * step, count, fits, CHANNELS)
-        texture = next_grey - grey
-        error = tl.abs((next_scene_grey - scene_grey) * light - texture)
-        vote = tl.minimum(tl.maximum(tl.abs(texture) * TEXTURE_ERROR + slack - error, -255.0), 255.0)
+        vote = formulas.texture_vote(next_grey - grey, next_scene_grey - scene_grey, light, slack)
         total += tl.where(both_dimmed, vote, 0.0)
     tl.store(votes + index, total.to(tl.int32), active)

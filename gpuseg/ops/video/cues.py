@@ -1,0 +1,79 @@
+"""Edge and texture cues that tell objects, ghosts and shadows apart, on a coarse grid of samples.
+
+Samples of the frame I and of the `scene` S, the background picture, are (C, B, h, w) float32 in 8-bit units. Each
+sample casts votes, which are whole numbers, so that their sums Σ over windows are alike on every device.
+
+A ghost is the place that an object has left. The true background runs on through a changed region's outline with the
+contrast that it has outside, so an object makes an edge in I, and a ghost one in S. With contrasts read just inside
+the outline, across it and just outside, and the constants of `tuning.py`:
+
+    edge(P) = |Σ across(P) - outside(P)| + |Σ inside(P) - outside(P)| + chance_edge Σ outside(S)
+    object:   edge(I) > object_edge edge(S)
+    ghost:    edge(S) > ghost_edge edge(I), and the region is still
+
+A shadow keeps the scene's texture. With light = I / S in grey, and ∇ the step to a sample nearby:
+
+    shadow:   Σ texture_error |∇I| + slack - |light ∇S - ∇I| > 0, over the samples that are dimmed
+"""
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.backend import has_kernel
+from gpuseg.ops.video import formulas
+
+
+def differs(a: Tensor, b: Tensor, tolerance: Tensor) -> Tensor:
+    """Return (B, h, w): 1.0 where any channel differs by more than the (B, 1, 1) `tolerance`, and else 0.0."""
+    return (a - b).abs_().amax(0).gt_(tolerance)
+
+
+@has_kernel
+def edge_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
+    """Return (6, B, h, w) int32 votes on the regions where the frame differs from the scene.
+
+    The planes are across - outside, in the frame and in the scene; inside - outside, likewise; the scene's outside;
+    and stillness, which is positive where a changed sample is as in the `previous` frame.
+    """
+    changed, pictures = differs(samples, scene, tolerance), torch.stack([samples, scene])
+    votes = samples.new_zeros(6, *changed.shape)
+    for axis in (-1, -2):
+        if (length := changed.shape[axis] - 3) < 1:
+            continue
+        contrast = formulas.contrast_(pictures.diff(dim=axis).abs_().amax(1))
+        before, across, after = (contrast.narrow(axis, start, length) for start in range(3))
+        ends, begins = formulas.outline(*(changed.narrow(axis, start, length) for start in range(4)))
+        across, inside, outside = formulas.edge_vote(before, across, after, ends, begins)
+        votes.narrow(axis, 1, length)[:5].add_(torch.cat([across, inside, outside[1:]]))
+    votes[5] = formulas.stillness(changed, differs(samples, previous, tolerance))
+    return votes.int()
+
+
+@has_kernel
+def objects_and_ghosts(votes: Tensor, near: Tensor, far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (B, h, w) bool maps of objects, of ghosts, and of what is still and no ghost.
+
+    `near` and `far` are the sums of `edge_votes` over small and large windows.
+    """
+    sums = formulas.pooled(near[:5], far[:5]).float()
+    in_frame, in_scene = sums[:2] + sums[2:4]
+    return formulas.region_kinds(in_frame, in_scene, sums[4], votes[5], near[5])
+
+
+@has_kernel
+def shadow_votes(samples: Tensor, scene: Tensor, slack: Tensor, stride: int) -> Tensor:
+    """Return (B, h, w) int32 votes: positive where a dimmed sample shows the scene's texture, negative where not.
+
+    Texture is the step to the sample `stride` to the right, and below. It may be off by the (B, 1, 1) `slack`.
+    """
+    grey, scene_grey = sum(samples[1:], samples[0]), sum(scene[1:], scene[0]).clamp(min=1)
+    light = grey / scene_grey
+    dimmed = formulas.is_dimmed(light)
+    votes = torch.zeros_like(light)
+    for axis in (-1, -2):
+        if (length := light.shape[axis] - stride) < 1:
+            continue
+        step, scene_step = (x.narrow(axis, stride, length) - x.narrow(axis, 0, length) for x in (grey, scene_grey))
+        vote = formulas.texture_vote(step, scene_step, light.narrow(axis, 0, length), slack)
+        votes.narrow(axis, 0, length).addcmul_(vote, dimmed.narrow(axis, stride, length))
+    return votes.mul_(dimmed).int()

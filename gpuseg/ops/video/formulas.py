@@ -1,0 +1,138 @@
+"""The background models' rules for one pixel or sample, which the PyTorch steps and the kernels both call.
+
+`formulas_kernels.py` compiles this same source for Triton. So a formula uses only +, -, *, `TUNING`, other formulas
+and the primitives below. A truth is 0.0 or 1.0, and a choice is a product with it, which on the CPU is several times
+faster than `torch.where`. A name that ends in _ may overwrite its first argument.
+"""
+
+import torch
+from torch import Tensor
+
+from gpuseg.ops.video.tuning import TUNING
+
+LEAST_WEIGHT = 1e-20  # keeps unused weights from decaying into subnormal numbers, which are slow
+FAR_AWAY = 1e30  # stands for infinity, whose product with 0 is NaN
+
+absolute, divide, floor_, maximum = torch.abs, torch.div, torch.floor_, torch.clamp_min
+minimum_, maximum_ = torch.clamp_max_, torch.clamp_min_
+
+
+def above(a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.gt(a, b, out=torch.empty_like(a))
+
+
+def below(a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.lt(a, b, out=torch.empty_like(a))
+
+
+def at_most(a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.le(a, b, out=torch.empty_like(a))
+
+
+# The mixture. For a value x and a Gaussian (w, μ, σ²), `square` is mean((x - μ)²) over the channels, `score` is
+# square / σ², and `pull` is the share of x - μ by which μ moves.
+
+
+def decayed_(weight: Tensor, rate: Tensor) -> Tensor:
+    weight *= 1 - rate
+    return maximum_(weight, LEAST_WEIGHT)
+
+
+def leader_pull(score: Tensor, rate: Tensor) -> Tensor:
+    pull = minimum_(rate * TUNING.leader_pull, TUNING.most_leader_pull)
+    pull *= at_most(score, TUNING.match)
+    return pull
+
+
+def variance_change_(square: Tensor, variance: Tensor, pull: Tensor) -> Tensor:
+    """It overwrites `pull` too."""
+    square -= variance
+    square *= minimum_(pull, TUNING.most_variance_pull)
+    return square
+
+
+def background_score(score: Tensor, weight: Tensor) -> Tensor:
+    return below(weight, TUNING.background_weight) * FAR_AWAY + score
+
+
+def claim(score: Tensor, weight: Tensor) -> Tensor:
+    """The largest claim owns the value: the heaviest Gaussian that matches, or else the lightest."""
+    return weight * (2 * at_most(score, TUNING.match) - 1)
+
+
+def em_step(
+    owns: Tensor, score: Tensor, square: Tensor, weight: Tensor, variance: Tensor, least: Tensor, rate: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return a Gaussian's new weight and variance, its pull, and whether it starts again from the value."""
+    new = owns * above(score, TUNING.match)
+    kept = 1 - new
+    weight = weight * kept + owns * rate
+    pull = minimum_(divide(rate, maximum(weight, LEAST_WEIGHT)), 1.0) * owns
+    variance = (variance + variance_change_(square, variance, pull * 1)) * kept + new * (least * TUNING.new_variance)
+    return weight, variance, pull, new
+
+
+def learnt_mean_(mean: Tensor, value: Tensor, offset: Tensor, pull: Tensor, new: Tensor) -> Tensor:
+    mean += offset * pull
+    mean *= 1 - new
+    mean += value * new
+    return mean
+
+
+def is_no_shadow(power: Tensor, light: Tensor, stray: Tensor, least: Tensor, darkest: Tensor) -> Tensor:
+    """A shadow is the background dimmed, with its hue kept (Horprasert, Harwood and Davis 1999).
+
+    With means over the channels: power = mean(μ²), light = mean(xμ) / power, stray = mean((x - light μ)²).
+    """
+    tinted = above(stray, power * (TUNING.tint * TUNING.tint) + least)
+    return minimum_(tinted + below(light, darkest) + above(light, 1.0), 1.0)
+
+
+def verdict(score: Tensor, low: float, high: float) -> Tensor:
+    return above(score, low) + above(score, high)
+
+
+# The cues. Four samples in a row have three contrasts between them: before, across and after.
+
+
+def outline(first: Tensor, second: Tensor, third: Tensor, fourth: Tensor) -> tuple[Tensor, Tensor]:
+    """Given which samples have changed, return whether a region ends, and begins, between the middle two."""
+    return second * (1 - maximum(third, fourth)), third * (1 - maximum(first, second))
+
+
+def contrast_(difference: Tensor) -> Tensor:
+    return floor_(minimum_(difference, 255.0))
+
+
+def edge_vote(before: Tensor, across: Tensor, after: Tensor, ends: Tensor, begins: Tensor) -> tuple[Tensor, ...]:
+    """Return the contrasts across - outside, inside - outside and outside at an outline, and zeros elsewhere."""
+    outside = after * ends + before * begins
+    return across * (ends + begins) - outside, (before - after) * (ends - begins), outside
+
+
+def stillness(changed: Tensor, moves: Tensor) -> Tensor:
+    return changed * (1 - moves * (1 + TUNING.moving_votes))
+
+
+def pooled(near: Tensor, far: Tensor) -> Tensor:
+    return absolute(far + near * TUNING.near_weight)
+
+
+def region_kinds(
+    in_frame: Tensor, in_scene: Tensor, outside: Tensor, still: Tensor, still_nearby: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return bools: is it an object, a ghost, or still and no ghost?"""
+    chance = outside * TUNING.chance_edge
+    in_frame, in_scene = in_frame + chance, in_scene + chance
+    ghost = (in_scene > in_frame * TUNING.ghost_edge) & (still_nearby > 0)
+    paused = (still_nearby > 0) | ((still > 0) & (still_nearby > TUNING.restless))
+    return in_frame > in_scene * TUNING.object_edge, ghost, paused & ~ghost
+
+
+def is_dimmed(light: Tensor) -> Tensor:
+    return above(light, TUNING.deep_shadow - 0.1) * below(light, TUNING.faint_shadow + 0.1)
+
+
+def texture_vote(step: Tensor, scene_step: Tensor, light: Tensor, slack: Tensor) -> Tensor:
+    vote = absolute(step) * TUNING.texture_error + slack - absolute(scene_step * light - step)
+    return minimum_(maximum_(vote, -255.0), 255.0)
