@@ -28,6 +28,11 @@ def check_connectivity(connectivity: object, dims: int, *, fuller: bool = False)
     return count
 
 
+def axis_offsets(dims: int, gap: int = 1) -> Offsets:
+    """Return the offset of `gap` pixels along each of `dims` axes."""
+    return tuple(tuple(gap * (other == axis) for other in range(dims)) for axis in range(dims))
+
+
 def neighbour_slices(offset: tuple[int, ...]) -> tuple[tuple, tuple]:
     """Return two slicings of (..., *size) maps that pair each pixel with the one at `offset` from it."""
     here = (slice(max(-move, 0), -move if move > 0 else None) for move in offset)

@@ -1,24 +1,44 @@
 """Gradients and a texture filter bank, of (B, C, *size) float32 pixels with a (B, *size) mask.
 
-Pixels outside the mask must be finite, and influence nothing. Padding needs no more than its mask.
+A neighbour outside the image or the mask counts as equal to the pixel, so the edges of a mask, of a padded item and
+of an image all give the same bits. Pixels outside the mask must be finite.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from gpuseg.features._differences import along, count_neighbours, differences, smooth
+from gpuseg._core.neighbours import axis_offsets, neighbour_slices
 
 GAPS = (1, 2, 4)  # the bank's scales, in pixels
 DIRECTIONS = {2: ((0, 1), (1, 1), (1, 0), (1, -1)), 3: ((0, 0, 1), (0, 1, 0), (1, 0, 0))}  # from +x toward +y
 POOLING_GAPS = (1, 2, 4)  # together, a triangular window of 15 pixels
 
 
+def differences(values: Tensor, offset: tuple[int, ...], mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return v[p] - v[p - offset] and v[p + offset] - v[p], as two views of one tensor."""
+    here, there = neighbour_slices(offset)
+    padded = [length + abs(move) for length, move in zip(values.shape[2:], offset, strict=True)]
+    pairs = values.new_zeros(*values.shape[:2], *padded)
+    behind, ahead = pairs[here], pairs[there]
+    torch.sub(values[there], values[here], out=ahead[here])
+    if mask is not None:
+        ahead[here].mul_((mask[there] & mask[here])[:, None])
+    return behind, ahead
+
+
+def smooth(values: Tensor, offsets: Iterable[tuple[int, ...]], mask: Tensor | None) -> Tensor:
+    """Filter with [1, 2, 1] / 4 at each offset in turn."""
+    for offset in offsets:
+        behind, ahead = differences(values, offset, mask)
+        values = (ahead - behind).mul_(0.25).add_(values)
+    return values
+
+
 def derivatives(pixels: Tensor, mask: Tensor | None) -> list[Tensor]:
     """Return Sobel's dx, dy (and dz), each shaped as the pixels. A step from 0 to 1 gives 1 on either side of it."""
-    dims = pixels.ndim - 2
-    axes = [along(axis, dims) for axis in reversed(range(dims))]
+    axes = axis_offsets(pixels.ndim - 2)[::-1]
     return [
         smooth(torch.add(*differences(pixels, axis, mask)), (other for other in axes if other != axis), mask)
         for axis in axes
@@ -49,11 +69,20 @@ def texture_responses(gray: Tensor, mask: Tensor | None) -> Iterator[Tensor]:
     inside = gray.new_ones(1, *gray.shape[1:]) if mask is None else mask[:, None].float()
     for gap in GAPS:
         for direction in DIRECTIONS[dims]:
-            offset = [gap * step for step in direction]
+            offset = tuple(gap * step for step in direction)
             behind, ahead = differences(gray, offset, mask)
-            yield behind.abs().add_(ahead.abs()).div_(count_neighbours(inside, offset).clamp_(min=1))
-        finer, gray = gray, smooth(gray, (along(axis, dims, gap) for axis in range(dims)), mask)
+            yield behind.abs().add_(ahead.abs()).div_(_count_neighbours(inside, offset).clamp_(min=1))
+        finer, gray = gray, smooth(gray, axis_offsets(dims, gap), mask)
         yield (finer - gray).abs_()
+
+
+def _count_neighbours(inside: Tensor, offset: tuple[int, ...]) -> Tensor:
+    """Return how many of p - offset and p + offset are inside, for (B, 1, *size) floats that are 1 inside, else 0."""
+    here, there = neighbour_slices(offset)
+    count = torch.zeros_like(inside)
+    count[here] = inside[there]
+    count[there].add_(inside[here])
+    return count
 
 
 def texture_channels(dims: int) -> int:
@@ -62,8 +91,7 @@ def texture_channels(dims: int) -> int:
 
 def texture(gray: Tensor, mask: Tensor | None) -> Tensor:
     """Return the local mean of each response, which is about constant within a texture, (B, 15 or 12, *size)."""
-    dims = gray.ndim - 2
-    window = [along(axis, dims, gap) for gap in POOLING_GAPS for axis in range(dims)]
+    window = [offset for gap in POOLING_GAPS for offset in axis_offsets(gray.ndim - 2, gap)]
     responses = texture_responses(gray, mask)
     if gray.is_cuda:  # few large operations there, and on the CPU one channel at a time, which stays in the cache
         return smooth(torch.cat(list(responses), dim=1), window, mask)

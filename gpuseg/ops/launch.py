@@ -46,3 +46,21 @@ def lower_key(keys: tl.tensor, index: tl.tensor, key: tl.tensor, active: tl.tens
     """Scatter-min. Keys only fall, so even a stale read safely spares most atomics on a busy address."""
     is_lower = active & (key < gather(keys, index, active))
     tl.atomic_min(keys + index.to(tl.int64), key, mask=is_lower, sem="relaxed")
+
+
+def launch_tiles(program: Any, planes: int, height: int, width: int, *arguments: Any, **constants: Any) -> None:
+    """Run a kernel over tiles of planes; it takes `height` and `width` first, and `ROWS` and `COLUMNS` last."""
+    rows, columns = 16, 64
+    while rows * columns < 2 * BLOCK_SIZE and 4 * rows <= height:  # only where blocks are made larger
+        rows, columns = 2 * rows, 2 * columns
+    if tiles := planes * -(-height // rows) * -(-width // columns):
+        constants |= {"ROWS": rows, "COLUMNS": columns}
+        program[(tiles,)](height, width, *arguments, **constants, num_warps=8, enable_fp_fusion=False)
+
+
+@triton.jit
+def tile(height: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
+    """Return this program's int64 plane, and its tile's first row and column, which fit in 32 bits."""
+    down, across = ((height + ROWS - 1) // ROWS).to(tl.int32), ((width + COLUMNS - 1) // COLUMNS).to(tl.int32)
+    strip = tl.program_id(0) // across
+    return (strip // down).to(tl.int64), strip % down * ROWS, tl.program_id(0) % across * COLUMNS

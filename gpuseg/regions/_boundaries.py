@@ -7,6 +7,7 @@ from gpuseg._core.batch import Batch, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.compiling import compilable
 from gpuseg._core.labels import MASKED
+from gpuseg._core.neighbours import axis_offsets, neighbour_slices
 from gpuseg._core.shapes import masks_of_labels
 
 
@@ -33,9 +34,7 @@ def mark_boundaries(labels: Tensor, thin: bool) -> Tensor:
     """Return the boundaries of (B, *size) int64 label maps. Padding is -1, so it makes none."""
     in_region = labels != MASKED
     marked = torch.zeros_like(in_region, memory_format=torch.contiguous_format)
-    for axis in range(1, labels.ndim):
-        before = (*[slice(None)] * axis, slice(None, -1))
-        after = (*[slice(None)] * axis, slice(1, None))
+    for before, after in map(neighbour_slices, axis_offsets(labels.ndim - 1)):
         meet = (labels[before] != labels[after]) & in_region[before] & in_region[after]
         marked[before].logical_or_(meet)
         if not thin:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from gpuseg.features._differences import differences
+from gpuseg._core.neighbours import axis_offsets
+from gpuseg.features._filters import differences
 from gpuseg.features._flow.dominant_motion import dominant_motion
 from gpuseg.features._flow.warping import bordered, halve, median_filter, neighbours, warp, whole_shifts, window_sum
 
@@ -99,8 +100,8 @@ class _Level:
         """Give pixels the flow from a gap away where it matches better, which moves boundaries to where they belong."""
         best = self._mismatch(warp(self.second, flow))
         for gap in gaps:
-            for dim in (2, 3):
-                for candidate in neighbours(flow, dim, gap, self.mask):
+            for offset in axis_offsets(2, gap):
+                for candidate in neighbours(flow, offset, self.mask):
                     mismatch = self._mismatch(warp(self.second, candidate)).add_(SAME_MISMATCH)
                     flow, best = torch.where(mismatch < best, candidate, flow), torch.minimum(mismatch, best)
         return median_filter(flow, MEDIAN_GAPS, self.mask)

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.neighbours import axis_offsets, neighbour_slices
+
 BORDER = 3  # of what `warp` reads: one pixel that extends the image, and two that are unknown
 
 
@@ -35,16 +37,15 @@ def halve(values: Tensor) -> Tensor:
     return values.contiguous()
 
 
-def neighbours(values: Tensor, dim: int, gap: int, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return the values `gap` pixels before and after along `dim`; a pixel's own where that is outside the mask."""
+def neighbours(values: Tensor, offset: tuple[int, ...], mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return v[p - offset] and v[p + offset]; v[p] where that neighbour is outside the image or the mask."""
+    here, there = neighbour_slices(offset)
     before, after = values.clone(), values.clone()
-    if (length := values.shape[dim] - gap) > 0:
-        for result, here, there in (before, gap, 0), (after, 0, gap):
-            out, source = result.narrow(dim, here, length), values.narrow(dim, there, length)
-            if mask is None:
-                out.copy_(source)
-            else:
-                torch.where(mask[:, None].narrow(dim, there, length), source, out, out=out)
+    for out, source in (before[there], here), (after[here], there):
+        if mask is None:
+            out.copy_(values[source])
+        else:
+            torch.where(mask[source][:, None], values[source], out, out=out)
     return before, after
 
 
@@ -81,7 +82,7 @@ def whole_shifts(source: Tensor, radius: int) -> Tensor:
 def median_filter(values: Tensor, gaps: Sequence[int], mask: Tensor | None) -> Tensor:
     """Take the median of each pixel and its two `neighbours`, down and then across, at each gap in turn."""
     for gap in gaps:
-        for dim in (2, 3):
-            before, after = neighbours(values, dim, gap, mask)
+        for offset in axis_offsets(2, gap):
+            before, after = neighbours(values, offset, mask)
             values = values.clamp(torch.minimum(before, after), torch.maximum(before, after))
     return values

@@ -52,7 +52,7 @@ def blur_axis(pixels: Tensor, dim: int, taps: tuple[float, ...], length: Tensor 
     Pairs are summed from the outermost inwards and the centre comes last, with no fused multiply-add.
     """
     size, radius = pixels.shape[dim], len(taps) - 1
-    padded = _reflect(pixels, dim, radius, length)
+    padded = reflected(pixels, dim, -radius, size + radius, length)
 
     def weighted_pair(distance: int, out: Tensor) -> Tensor:
         before, after = (padded.narrow(dim, radius + shift, size) for shift in (-distance, distance))
@@ -61,15 +61,20 @@ def blur_axis(pixels: Tensor, dim: int, taps: tuple[float, ...], length: Tensor 
     result, term = weighted_pair(radius, torch.empty_like(pixels)), torch.empty_like(pixels)
     for distance in range(radius - 1, 0, -1):
         result += weighted_pair(distance, term)
-    return result.add_(torch.mul(pixels, taps[0], out=term))
+    return result.add_(torch.mul(padded.narrow(dim, radius, size), taps[0], out=term))
 
 
-def _reflect(pixels: Tensor, dim: int, radius: int, length: Tensor | None) -> Tensor:
-    size = pixels.shape[dim]
-    if length is None and radius <= size:
-        head, tail = pixels.narrow(dim, 0, radius), pixels.narrow(dim, size - radius, radius)
-        return torch.cat([head.flip(dim), pixels, tail.flip(dim)], dim)
+def reflected(values: Tensor, dim: int, start: int, stop: int, length: Tensor | None) -> Tensor:
+    """Return places `start` to `stop` along `dim`, of items mirrored at 0 and at their (B,) `length`: ba|abc|cb."""
+    size = values.shape[dim]
+    before, after = max(-start, 0), max(stop - size, 0)
+    if length is None and max(before, after) <= size:  # one mirror on each side, which needs no gather
+        inside = values.narrow(dim, start + before, stop - after - start - before)
+        if not before and not after:
+            return inside
+        head, tail = values.narrow(dim, 0, before), values.narrow(dim, size - after, after)
+        return torch.cat([head.flip(dim), inside, tail.flip(dim)], dim)
     period = 2 * size if length is None else 2 * length[:, None]
-    phase = torch.arange(-radius, size + radius, device=pixels.device)[None] % period  # (B or 1, padded size)
-    source = torch.minimum(phase, period - 1 - phase)[(..., *[None] * (pixels.ndim - 2))].movedim(1, dim)
-    return pixels.gather(dim, source.expand(*pixels.shape[:dim], -1, *pixels.shape[dim + 1 :]))
+    phase = torch.arange(start, stop, device=values.device)[None] % period  # (B or 1, stop - start)
+    source = torch.minimum(phase, period - 1 - phase)[(..., *[None] * (values.ndim - 2))].movedim(1, dim)
+    return values.gather(dim, source.expand(*values.shape[:dim], -1, *values.shape[dim + 1 :]))

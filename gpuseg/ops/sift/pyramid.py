@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.constants import kept
+from gpuseg.ops.image.blur import reflected
 from gpuseg.ops.sift.addressing import BORDER, ROUNDING, piece_length
 
 TILE = 16  # samples along a line that one matrix product blurs
@@ -38,8 +39,8 @@ def blur_level(source: Tensor, taps: tuple[float, ...], extent: Tensor | None, o
     strip_height = _whole_tiles(piece_length(source.device, 32 * batch * width, height))
     for top in range(0, height if batch else 0, strip_height):
         rows = min(strip_height, height - top)
-        strip = _reflected(source, 1, top - radius, top + _whole_tiles(rows) + radius, heights)
-        strip = _reflected(strip, 2, -radius, _whole_tiles(width) + radius, widths).double()
+        strip = reflected(source, 1, top - radius, top + _whole_tiles(rows) + radius, heights)
+        strip = reflected(strip, 2, -radius, _whole_tiles(width) + radius, widths).double()
         tiles = strip.unfold(1, window, TILE).mT  # (B, tiles, window, padded width)
         strip = (band.expand(*tiles.shape[:2], -1, -1) @ tiles).flatten(0, 2)
         tiles = strip.unfold(1, window, TILE).transpose(0, 1)  # (tiles, B x rows, window)
@@ -59,26 +60,6 @@ def _band_matrix(taps: tuple[float, ...], device: torch.device) -> Tensor:
     whole = taps[:0:-1] + taps
     rows = [(0,) * row + whole + (0,) * (TILE - 1 - row) for row in range(TILE)]
     return torch.tensor(rows, dtype=torch.float64, device=device) / sum(whole)
-
-
-def _reflected(planes: Tensor, dim: int, start: int, stop: int, lengths: Tensor | None) -> Tensor:
-    """Return the rows or columns from `start` to `stop` of (B, h, w) planes that are mirrored at their (B,) lengths."""
-    size = planes.shape[dim]
-
-    def gathered(start: int, stop: int) -> Tensor:
-        period = 2 * size if lengths is None else 2 * lengths[:, None]
-        phase = torch.arange(start, stop, device=planes.device)[None] % period
-        source = torch.minimum(phase, period - 1 - phase).unsqueeze(3 - dim)
-        return planes.gather(dim, source.expand(*planes.shape[:dim], -1, *planes.shape[dim + 1 :]))
-
-    if lengths is not None or max(-start, stop - size) > size:
-        return gathered(start, stop)
-    before, after = max(-start, 0), max(stop - size, 0)
-    inside = planes.narrow(dim, start + before, stop - after - start - before)
-    if not before and not after:
-        return inside
-    head, tail = planes.narrow(dim, 0, before), planes.narrow(dim, size - after, after)
-    return torch.cat([head.flip(dim), inside, tail.flip(dim)], dim)
 
 
 def pool_3x3x3(stack: Tensor, *, largest: bool) -> Tensor:
