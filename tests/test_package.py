@@ -32,9 +32,13 @@ def test_the_cpu_needs_no_triton_and_no_peer():
         # torchvision, which `transforms` needs, itself imports Triton wherever that is installed.
         "[getattr(gpuseg, name) for name in gpuseg.__all__ if name != 'transforms']\n"
         "gpuseg.segment.felzenszwalb(torch.rand(3, 20, 20))\n"
-        "print(sorted({'triton', 'scipy', 'skimage', 'sklearn', 'cv2', 'matplotlib'} & set(sys.modules)))"
+        "print(sorted({'triton', 'kornia', 'scipy', 'skimage', 'sklearn', 'cv2', 'matplotlib'} & set(sys.modules)))"
     )
     assert run(sys.executable, "-c", script, cwd=ROOT).strip() == "[]"
+
+
+def test_jobs_needs_no_import_of_its_own():
+    assert run(sys.executable, "-c", "import gpuseg; print(gpuseg.jobs.__name__)", cwd=ROOT).strip() == "gpuseg.jobs"
 
 
 def test_an_unknown_name_is_an_attribute_error():

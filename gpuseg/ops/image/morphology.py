@@ -1,4 +1,4 @@
-"""Sums and morphology over square windows of (..., H, W) masks. They are integer operations, alike on every device."""
+"""Sums and morphology over square windows of (..., H, W) masks. They are exact, and so alike on every device."""
 
 from collections.abc import Callable
 
@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpuseg._core.neighbours import axis_offsets, neighbour_slices
 from gpuseg.ops.constants import kept
 
 
-def _small_window_sums(maps: Tensor, radius: int, axes: int = 2) -> Tensor:
-    """Sum each window over the last `axes` axes, in the maps' own dtype. The frame cuts windows short."""
-    for axis in range(-axes, 0):
-        source, maps, length = maps, maps.clone(), maps.shape[axis]
-        for shift in range(1, min(radius, length - 1) + 1):
-            maps.narrow(axis, shift, length - shift).add_(source.narrow(axis, 0, length - shift))
-            maps.narrow(axis, 0, length - shift).add_(source.narrow(axis, shift, length - shift))
+def _small_window_sums(maps: Tensor, radius: int) -> Tensor:
+    """Sum each window in the maps' own dtype. The frame cuts windows short."""
+    for axis in range(2):
+        source, maps = maps, maps.clone()
+        for gap in range(1, min(radius, maps.shape[axis - 2] - 1) + 1):
+            here, there = neighbour_slices(axis_offsets(2, gap)[axis])
+            maps[there].add_(source[here])
+            maps[here].add_(source[there])
     return maps
 
 
@@ -45,7 +47,14 @@ def majority(masks: Tensor, radius: int) -> Tensor:
 
 def dilated(masks: Tensor, radius: int) -> Tensor:
     """Grow (B, *size) bool masks by a square, or in a volume by a cube."""
-    return _small_window_sums(masks, radius, masks.ndim - 1)  # a sum of bools is their "or"
+    import kornia  # takes a quarter of a second
+
+    line = masks.new_ones(1, 2 * radius + 1)  # kornia is 2-D, but a cube is a line along each axis in turn
+    grown = kornia.morphology.dilation(masks.float().flatten(1, -2)[:, None], line).view(masks.shape)
+    for axis in range(1, masks.ndim - 1):
+        planes = grown.flatten(axis + 1).flatten(0, axis - 1)[:, None]
+        grown = kornia.morphology.dilation(planes, line.T).view(masks.shape)
+    return grown > 0
 
 
 def _over_whole_windows(masks: Tensor, side: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
