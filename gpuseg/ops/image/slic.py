@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_length
+from gpuseg._core.memory import block_length
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.reduce.extremes import scatter_max_
 
@@ -38,11 +38,10 @@ class _Tiles(NamedTuple):
     pixel: Tensor  # (T * width,) int64; the number of pixels in the padding
 
     def blocks(self) -> list[tuple[Tensor, Tensor]]:
-        """Split values and candidates into runs that are scored at once: on the CPU, within a core's cache."""
+        """Split values and candidates into runs that are scored at once."""
         tiles, depth, width = self.values.shape
         tile_bytes = 8 * self.candidates.shape[1] * (width + 3 * depth)
-        share = 4 if self.values.is_cuda else 64
-        step = chunk_length(self.values.device, share * tile_bytes, tiles, least=max(2**18 // tile_bytes, 1))
+        step = block_length(self.values.device, tile_bytes, tiles, least=max(2**18 // tile_bytes, 1))
         return list(zip(self.values.split(step), self.candidates.split(step), strict=True))
 
 

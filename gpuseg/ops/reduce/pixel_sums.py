@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import chunk_length
+from gpuseg._core.memory import block_length
 from gpuseg.ops.backend import has_kernel
 from gpuseg.ops.reduce.sums import sum_by_group
-
-CPU_BLOCK = 2**19  # values widened to float64 at a time, so that they stay in the cache
 
 
 @has_kernel
@@ -32,10 +30,8 @@ def sum_floats(values: Tensor, slots: Tensor, count: int) -> Tensor:
 
 def sum_in_float64(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """Return the (B, C, count) sums of (B, C, N) floats of any width over int64 slots, a few channels at a time."""
-    if values.is_cuda:
-        channels, add = chunk_length(values.device, 32 * slots.numel(), values.shape[1]), sum_by_sorting
-    else:
-        channels, add = max(1, CPU_BLOCK // max(1, slots.numel())), _sum_in_order
+    add, bytes_each = (sum_by_sorting, 32) if values.is_cuda else (_sum_in_order, 8)
+    channels = block_length(values.device, bytes_each * slots.numel(), values.shape[1])
     return torch.cat([add(part, slots, count) for part in values.split(channels, dim=1)], dim=1)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg._core.memory import chunk_length
+from gpuseg._core.memory import block_length
 from gpuseg._core.precision import matmul
 from gpuseg.ops.constants import table
 from gpuseg.segment._mean_shift.cells import CellList, Lattice
@@ -134,9 +134,8 @@ class _Windows:
         tests = torch.cat([2 * seeds, slack, torch.full_like(slack, -1)], 1)
         slots = tests.new_zeros(len(groups.cell) * groups.size, terms).index_copy_(0, groups.slot, tests)
 
-        share = 32 if seeds.device.type == "cpu" else 4  # the CPU's is its cache
         group_bytes = pixels * (terms + groups.size) * seeds.element_size()
-        at_once = chunk_length(seeds.device, share * group_bytes, len(groups.cell), least=8)
+        at_once = block_length(seeds.device, group_bytes, len(groups.cell), least=8)
         grouped = slots.view(-1, groups.size, terms).split(at_once)
         for cell, some in zip(groups.cell[:, None].split(at_once), grouped, strict=True):
             near = self._held.index_select(0, (cell + self._around).flatten()).view(-1, pixels, terms)
