@@ -8,7 +8,6 @@ from gpuseg._core.memory import block_length
 from gpuseg.ops.points.nearest import pick
 
 FOLD = 16  # scores that one vectorised minimum stands for
-WIDEST_BLOCK = {"cpu": 2048, "cuda": 16384}  # candidates; a multiple of 2 * FOLD
 SHORTEST_BLOCK = 128  # queries; below this a matrix product idles
 
 
@@ -22,21 +21,13 @@ def two_nearest(queries: Tensor, candidates: Tensor, valid: Tensor) -> tuple[Ten
     spare = -valid.shape[1] % (2 * FOLD) if valid.shape[1] else 2 * FOLD
     candidates, valid = pad(candidates, (0, 0, 0, spare)).double(), pad(valid, (0, spare))
     half_norms = candidates.square().sum(2).div_(2).masked_fill_(~valid, torch.inf)[:, None]
-    width = min(valid.shape[1], WIDEST_BLOCK.get(queries.device.type, WIDEST_BLOCK["cpu"]))
-    step = block_length(queries.device, 8 * max(batch, 1) * max(width, 512), count, SHORTEST_BLOCK)
+    step = block_length(queries.device, 8 * max(batch, 1) * max(valid.shape[1], 512), count, SHORTEST_BLOCK)
 
     index = queries.new_empty(batch, count, 2, dtype=torch.int64)
     distance = queries.new_empty(batch, count, 2, dtype=torch.float64)
     for start in range(0, count, step):
         rows = queries[:, start : start + step].double()
-        scores, columns = [], []
-        for first in range(0, valid.shape[1], width):
-            span = slice(first, first + width)
-            least, column = _two_least(torch.baddbmm(half_norms[..., span], rows, candidates[:, span].mT, alpha=-1))
-            scores.append(least)
-            columns.append(column + first)
-        least, which = torch.cat(scores, 2).topk(2, largest=False)
-        nearest = torch.cat(columns, 2).gather(2, which)
+        least, nearest = _two_least(torch.baddbmm(half_norms, rows, candidates.mT, alpha=-1))  # |c|² / 2 - q·c
         differences = pick(candidates, nearest.flatten(1)).unflatten(1, (rows.shape[1], 2)).sub_(rows[:, :, None])
         index[:, start : start + step] = nearest
         distance[:, start : start + step] = differences.square_().sum(3).sqrt_().masked_fill_(least.isinf(), torch.inf)
