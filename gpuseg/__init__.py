@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpuseg._core.options import options
 
 if TYPE_CHECKING:
-    from gpuseg import cluster, features, graph, io, metrics, regions, segment, sift, transforms, video, viz
+    from gpuseg import cluster, features, graph, io, jobs, metrics, regions, segment, sift, transforms, video, viz
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "features",
     "graph",
     "io",
+    "jobs",
     "metrics",
     "options",
     "regions",

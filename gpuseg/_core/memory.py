@@ -71,12 +71,7 @@ def chunk_bytes(device: torch.device) -> int:
         return attempt.limit
     if (chosen := current_options().chunk_bytes) is not None:
         return chosen
-    if device.type == "cuda":
-        return device_bytes(device) // CUDA_SHARE
-    # glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MiB. Showing
-    # it one, never touched, spares every chunk from faulting its working memory in afresh.
-    torch.empty(31 * 2**20, dtype=torch.uint8, device=device)
-    return CPU_CHUNK_BYTES
+    return device_bytes(device) // CUDA_SHARE if device.type == "cuda" else CPU_CHUNK_BYTES
 
 
 def is_limited() -> bool:
@@ -139,3 +134,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 def check_fits(what: str, needed: int, device: torch.device, remedy: str) -> None:
     """Refuse work that the device could not hold, before any of it is allocated."""
     check_room(what, needed, str(device), device_bytes(device), remedy)
+
+
+def raise_malloc_thresholds() -> None:
+    """Make glibc keep freed memory, so that each chunk does not fault its pages in afresh: up to a quarter of its time.
+
+    It keeps up to twice the largest block that was ever freed, if that is under 32 MiB. This one is never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+raise_malloc_thresholds()  # they last for the process

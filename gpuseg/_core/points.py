@@ -1,5 +1,6 @@
 """Checks that bring point sets into their batched form."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from gpuseg._core.inputs import LARGEST_VALUE, check_mask, check_same_device, check_tensor
 
 Result = TypeVar("Result", bound=Tensor | tuple)
+Record = TypeVar("Record", bound=tuple)
 
 
 class Points(NamedTuple):
@@ -20,6 +22,12 @@ class Points(NamedTuple):
 
     def take(self, items: slice | Tensor) -> "Points":
         return Points(self.values[items], self.weights[items], self.valid[items], self.single)
+
+    def map(self, solve: Callable[["Points", slice], Record], step: int) -> Record:
+        """Call `solve` on `step` items at a time, with their place in the batch, and join its records of tensors."""
+        chunks = [slice(start, start + step) for start in range(0, max(1, len(self.values)), step)]
+        parts = [solve(self.take(items), items) for items in chunks]
+        return parts[0] if len(parts) == 1 else type(parts[0])(*map(torch.cat, zip(*parts, strict=True)))
 
     def as_given(self, result: Result) -> Result:
         """Drop the batch axis of a tensor, or of every tensor in a named tuple, if the points had none."""

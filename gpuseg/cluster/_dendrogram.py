@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from gpuseg._core.inputs import check_device
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.records import public_record
 from gpuseg.ops.graph import pointers
 from gpuseg.ops.reduce.extremes import scatter_max_
 from gpuseg.ops.reduce.numbering import number_by_first
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 NO_MERGE = -1
 
 
+@public_record
 class Dendrogram(NamedTuple):
     """A binary tree, or a forest, over N points; or a batch of them, with a leading axis on every field.
 

@@ -1,24 +1,20 @@
-"""How k-means and mixtures walk through points: a few items at a time, in blocks, measured from their mean."""
+"""How k-means and mixtures walk through points: in blocks, measured from their mean."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, reduce
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from gpuseg._core.memory import block_length
-from gpuseg._core.points import Points
+from gpuseg._core.points import Points, Record
 from gpuseg.ops.points.centers import weighted_terms
 from gpuseg.ops.points.nearest import WIDE, as_columns, pick, spans, unit
 
 KEPT_BYTES = 3 * 2**28  # blocks are kept between passes up to this size, and beyond it made again on each
 ROUNDS_PER_WAIT = 4
 
-Record = TypeVar("Record", bound=tuple)
 
-
-class Frame:
+class CenteredFrame:
     """The points of B items less each item's weighted mean, as blocks of (B, D + 1, n) columns that end in 1.
 
     With `cosine`, points are first scaled to unit length, and those that are zero lose their weight.
@@ -89,13 +85,6 @@ def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
     if points.is_cuda and points.shape[2] < WIDE:  # so thin a product would leave most of the device idle
         return (points * weights[..., None]).sum(1, keepdim=True)
     return weights[:, None] @ points.double()
-
-
-def in_groups(solve: Callable[[slice], Record], points: Points, bytes_per_item: int) -> Record:
-    """Solve as many items at a time as fill a block, and join the records."""
-    size = block_length(points.values.device, bytes_per_item, len(points.values))
-    parts = [solve(slice(start, start + size)) for start in range(0, max(1, len(points.values)), size)]
-    return parts[0] if len(parts) == 1 else type(parts[0])(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def at_least_one(points: Points) -> Points:

@@ -9,6 +9,7 @@ from torch import Tensor
 from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.points import check_points
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed, uniform_draws
 from gpuseg.features._moments import float64_like, row_slices, shares_of
 from gpuseg.features._pca import apply_matrix, leading_signs, principal_axes, project
@@ -19,6 +20,7 @@ NUDGE = 1e-12  # of the last rotation, added to a step so that a direction which
 LEAST_SINGULAR = 1e-16  # relative to the norm of a matrix
 
 
+@public_record
 class ICA(NamedTuple):
     """Sources, and the float64 fit: `points` is `(input - mean) @ components.T`."""
 

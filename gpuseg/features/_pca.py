@@ -11,9 +11,11 @@ from gpuseg._core.inputs import check_same_device
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.points import Points, check_points
+from gpuseg._core.records import public_record
 from gpuseg.features._moments import covariance_of, mean_of, shares_of, transformed
 
 
+@public_record
 class PCA(NamedTuple):
     """Projected points, and the float64 fit: `points` is `(input - mean) @ components.T * scales`."""
 

@@ -14,6 +14,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.neighbours import OFFSETS, Offsets, check_connectivity
 from gpuseg._core.parameters import check_choice, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
+from gpuseg._core.records import public_record
 from gpuseg.graph._keyed import PixelGraph
 from gpuseg.ops.graph import grid, keys
 from gpuseg.ops.image.blur import gaussian_blur
@@ -23,6 +24,7 @@ DEFAULT_SIGMA = 0.8  # of the finest pixel
 LARGEST_SIGMA = 256  # in pixels
 
 
+@public_record
 class Graph(NamedTuple):
     """A weighted, undirected graph, in the order of the `graph` functions' arguments."""
 

@@ -12,13 +12,12 @@ from gpuseg._core.inputs import scaled_pixels
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
-from gpuseg._core.records import record
+from gpuseg._core.records import public_record
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._region_graph import RegionGraph
-from gpuseg.ops.constants import table
 from gpuseg.ops.graph import keys
 from gpuseg.ops.graph.edges import unique_pairs
-from gpuseg.ops.graph.grid import steps_of
+from gpuseg.ops.graph.grid import linked_pixels
 from gpuseg.ops.reduce.pixel_sums import count_pixels, sum_integers
 from gpuseg.ops.reduce.sums import add_rows_
 from gpuseg.regions._rows import find_rows
@@ -27,7 +26,7 @@ from gpuseg.regions._tables import check_num_regions, label_batch
 MAX_NODES = 2**31  # of a chunk: a pair of them is one int64
 
 
-@record
+@public_record
 class PackedAdjacency(NamedTuple):
     """The graphs of a batch as one, with the nodes of each map after those of the map before."""
 
@@ -37,7 +36,7 @@ class PackedAdjacency(NamedTuple):
     batch: Tensor  # (nodes,) int64, the map of each node
 
 
-@record
+@public_record
 class Adjacency(NamedTuple):
     """Every pair of touching regions, in both directions, sorted by source and then target."""
 
@@ -151,9 +150,7 @@ def border_pixels(index: Tensor, connectivity: int) -> tuple[Tensor, Tensor]:
     crosses = torch.zeros(len(offsets), *index.shape, dtype=torch.bool, device=index.device)
     for cross, (here, there) in zip(crosses, map(neighbour_slices, offsets), strict=True):
         torch.ne(index[here], index[there], out=cross[here]).logical_and_(inside[here]).logical_and_(inside[there])
-    direction, p = crosses.flatten(1).nonzero().unbind(1)
-    steps = table(steps_of(offsets, tuple(index.shape[1:])), torch.int64, index.device)
-    return p.contiguous(), p + steps.index_select(0, direction)
+    return linked_pixels(crosses, offsets, torch.int64)
 
 
 def _padded(borders: Borders, batch: int, width: int) -> tuple[list[Tensor], Tensor]:

@@ -9,11 +9,13 @@ from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.labels import MASKED
+from gpuseg._core.records import public_record
 from gpuseg.ops.reduce.extremes import scatter_max_
 from gpuseg.regions._rows import find_rows
 from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
 
 
+@public_record
 class Properties(NamedTuple):
     """One row for each region. Rows without pixels are zero, and their `label` is -1."""
 

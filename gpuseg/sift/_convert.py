@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_positive
+from gpuseg._core.records import public_record
 from gpuseg.sift._descriptors import check_normalization
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._sets import KeypointSets, check_keypoints, cleaned, is_list, take
@@ -16,6 +17,7 @@ OPENCV_SIGMA, OPENCV_LAYERS = 1.6, 3  # the defaults of cv2.SIFT_create
 OPENCV_LENGTH = 512  # of a descriptor, whose values are then rounded to 0..255
 
 
+@public_record
 class OpenCVKeypoints(NamedTuple):
     """The fields of `cv2.KeyPoint` for K keypoints, or for each of a batch. Padding is zero."""
 

@@ -5,8 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.records import public_record
 
 
+@public_record
 class Keypoints(NamedTuple):
     """K keypoints of an image, or of each of a batch with a leading axis. Valid rows come first; padding is zero."""
 

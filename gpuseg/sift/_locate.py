@@ -10,6 +10,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_same_device, check_tensor
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number, check_positive
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed
 from gpuseg.ops.elementary import log_factorial, product
 from gpuseg.sift._descriptors import CELLS, DIRECTIONS
@@ -26,6 +27,7 @@ FALSE_ALARMS = 1e-3  # fits as good as an accepted one that random matches may b
 MAX_TRIALS = 2**20
 
 
+@public_record
 class Location(NamedTuple):
     """Where image a lies in image b, for a pair or for each of a batch. Unless `found`, only `matches` is not zero."""
 

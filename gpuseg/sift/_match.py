@@ -8,6 +8,7 @@ from torch import Tensor
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.parameters import check_flag, check_number, check_positive
+from gpuseg._core.records import public_record
 from gpuseg.ops.points.nearest import pick
 from gpuseg.ops.reduce.extremes import scatter_min_
 from gpuseg.sift._keypoints import Keypoints
@@ -15,6 +16,7 @@ from gpuseg.sift._neighbors import two_nearest
 from gpuseg.sift._sets import KeypointSets, check_pairs, keypoint_batch
 
 
+@public_record
 class Matches(NamedTuple):
     """M matches of a pair, or of each of a batch, in the order of a's rows. Valid rows come first; padding is zero."""
 

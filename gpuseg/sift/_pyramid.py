@@ -13,6 +13,7 @@ from gpuseg._core.chunks import Chunk
 from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
+from gpuseg._core.records import public_record
 from gpuseg.features._color import gray
 from gpuseg.ops.elementary import product
 from gpuseg.ops.image.blur import gaussian_taps
@@ -24,6 +25,7 @@ CAMERA_SIGMA = 0.5  # the blur that an image is taken to have, in its own pixels
 LEAST_COVER = 0.25  # a sample is known where more than this share of its Gaussian falls inside the mask
 
 
+@public_record
 class Pyramid(NamedTuple):
     """Sample (x, y) of octave o lies at (x, y) 2^(o-1) in the image. Its level l has the scale σ 2^(o-1 + l/layers)."""
 

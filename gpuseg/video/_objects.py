@@ -12,11 +12,13 @@ from gpuseg._core.inputs import check_mask
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
+from gpuseg._core.records import public_record
 from gpuseg.regions import properties
 from gpuseg.regions._parts import connected_parts
 from gpuseg.regions._rows import areas, slots_of
 
 
+@public_record
 class Objects(NamedTuple):
     """Each frame's objects, in raster order of first pixel. R is the most in any frame, and padding is zero."""
 

@@ -266,3 +266,11 @@ def test_the_steps_of_both_devices_agree(length):
 def test_errors(options, message):
     with pytest.raises(ValueError, match=message):
         kmeans(**{"points": blobs(10), "n_clusters": 2} | options)
+
+
+@pytest.mark.parametrize(("metric", "expected"), [("euclidean", [1, 0, -1]), ("cosine", [0, 1, -1])])
+def test_a_fit_assigns_new_points(metric, expected, device):
+    centers = torch.tensor([[10.0, 10], [1, 0]], device=device)
+    fit = kmeans(centers, 2, init=centers)
+    points = torch.tensor([[1.0, 1], [20, 3], [torch.nan, 0]], device=device)
+    assert fit.assign(points, metric=metric, valid=points.isfinite().all(1)).tolist() == expected

@@ -13,7 +13,7 @@ from tests.contracts.harness import RequireDevice, tensors_of
 
 FILES = sorted(Path(__file__).parent.glob("cases/*.py"))
 CASES = [case for file in FILES for case in import_module(f"tests.contracts.cases.{file.stem}").CASES]
-NOT_TENSOR_FUNCTIONS = {"io", "viz.dendrogram"}  # packages, or names in them, that take or give files or figures
+NOT_TENSOR_FUNCTIONS = {"io", "jobs", "viz.dendrogram"}  # packages, or names in them, that deal in files or figures
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_batched_case = pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
@@ -40,6 +40,19 @@ def test_every_public_function_has_a_case():
         and f"{package}.{name}" not in NOT_TENSOR_FUNCTIONS
     ]
     assert not missing
+
+
+@every_case
+def test_a_record_moves_between_devices_and_loads_with_weights_only(case, device, tmp_path):
+    result = case.function(**case.on(device), **case.options)
+    if not hasattr(result, "_fields"):
+        return
+    moved = tensors_of(result.to("meta"))
+    assert [(t.is_meta, t.dtype, t.shape) for t in moved] == [(True, t.dtype, t.shape) for t in tensors_of(result)]
+    torch.save(result, tmp_path / "record.pt")
+    loaded = torch.load(tmp_path / "record.pt", weights_only=True)
+    assert type(loaded) is type(result)
+    case.assert_same(tensors_of(loaded), tensors_of(result), exactly=True)
 
 
 @every_batched_case

@@ -20,7 +20,7 @@ TILES_PER_CLUSTER, LARGEST_TILE = 4, 1024  # on average, so padding adds at most
 TINY = torch.finfo(torch.float64).tiny
 
 
-class Clusters(NamedTuple):
+class TiledClusters(NamedTuple):
     """`total` clusters in T tiles of S points. A side is (T, S) bool, and a plane (total, D + 1), its offset last."""
 
     coordinates: Tensor  # (T, D + 1, S) float64: the point less its cluster's mean, then 1
@@ -30,7 +30,7 @@ class Clusters(NamedTuple):
     total: int
 
     @staticmethod
-    def centered(values: Tensor, weights: Tensor, point: Tensor, cluster: Tensor, total: int) -> "Clusters":
+    def centered(values: Tensor, weights: Tensor, point: Tensor, cluster: Tensor, total: int) -> "TiledClusters":
         """Gather the (n,) rows `point` of (N, D) values and (N,) weights, given the (n,) cluster of each.
 
         Means are summed from one of the points, so that duplicates come out as exactly 0.
@@ -40,20 +40,20 @@ class Clusters(NamedTuple):
         coordinates = weights.new_ones(len(point), values.shape[1] + 1, point.shape[1])
         offsets = coordinates[:, :-1].copy_(values.index_select(0, row).unflatten(0, point.shape).mT)
         weights = weights.index_select(0, row).view_as(point).mul_(point >= 0)
-        clusters = Clusters(coordinates, weights, point, cluster, total)
+        clusters = TiledClusters(coordinates, weights, point, cluster, total)
         offsets -= clusters.spread(clusters.at(clusters.first(weights > 0)))
         offsets -= clusters.spread(_means(clusters.moments(weights[:, None])[:, 0]))
         return clusters
 
-    def take(self, tiles: Tensor) -> "Clusters":
+    def take(self, tiles: Tensor) -> "TiledClusters":
         coordinates, weights, point, cluster = (field.index_select(0, tiles) for field in self[:4])
-        return Clusters(coordinates, weights, point, cluster, self.total)
+        return TiledClusters(coordinates, weights, point, cluster, self.total)
 
     def tiles_of(self, is_chosen: Tensor) -> Tensor:
         """List the tiles of the (total,) chosen clusters. Waits once."""
         return is_chosen.index_select(0, self.cluster).nonzero()[:, 0]
 
-    def renumbered(self, is_kept: Tensor, total: int) -> "Clusters":
+    def renumbered(self, is_kept: Tensor, total: int) -> "TiledClusters":
         """Count only the (total,) kept clusters, which have all the tiles."""
         return self._replace(cluster=(is_kept.cumsum(0) - 1).index_select(0, self.cluster), total=total)
 
@@ -119,7 +119,7 @@ def _tiled(point: Tensor, cluster: Tensor, total: int) -> tuple[Tensor, Tensor]:
     return tiles, cluster.new_zeros(len(tiles)).scatter_reduce_(0, place // size, cluster, "amax")
 
 
-def bisect(clusters: Clusters, squared_radii: Tensor, quota: Tensor, max_iter: int) -> Tensor:
+def bisect(clusters: TiledClusters, squared_radii: Tensor, quota: Tensor, max_iter: int) -> Tensor:
     """Return the side of each point, in clusters that all have some inertia. No side is without weight.
 
     The split is the better of two runs of 2-means: from a cut across the principal direction, and, since a round
@@ -144,7 +144,7 @@ def bisect(clusters: Clusters, squared_radii: Tensor, quota: Tensor, max_iter: i
     return side
 
 
-def ward_distances(clusters: Clusters, side: Tensor) -> Tensor:
+def ward_distances(clusters: TiledClusters, side: Tensor) -> Tensor:
     """Return √(2 x the inertia that each split removes)."""
     sums = clusters.moments(clusters.weights_by(side))
     (low, high), (low_weight, high_weight) = _means(sums).unbind(1), sums[..., -1].unbind(1)
@@ -155,14 +155,14 @@ def _means(sums: Tensor) -> Tensor:
     return sums[..., :-1] / sums[..., -1:].clamp(min=TINY)
 
 
-def _principal_directions(clusters: Clusters, direction: Tensor) -> Tensor:
+def _principal_directions(clusters: TiledClusters, direction: Tensor) -> Tensor:
     """Run power iteration from (total, D) directions, without forming a covariance."""
     for _ in range(POWER_STEPS):
         direction = clusters.moments(clusters.along(direction).mul_(clusters.weights)[:, None])[:, 0, :-1]
     return direction
 
 
-def _two_means(clusters: Clusters, side: Tensor, max_iter: int) -> Tensor:
+def _two_means(clusters: TiledClusters, side: Tensor, max_iter: int) -> Tensor:
     """Run Lloyd's iteration from `side`. Every few steps, the clusters that have settled are left behind."""
     result, tiles = side.clone(), torch.arange(len(side), device=side.device)
     for done in range(0, max_iter, STEPS_PER_WAIT):
@@ -180,14 +180,14 @@ def _two_means(clusters: Clusters, side: Tensor, max_iter: int) -> Tensor:
     return result
 
 
-def _nearer_sides(clusters: Clusters, side: Tensor) -> Tensor:
+def _nearer_sides(clusters: TiledClusters, side: Tensor) -> Tensor:
     low, high = _means(clusters.moments(clusters.weights_by(side))).unbind(1)
     normal = high - low
     offset = low.lerp(high, 0.5 + TIED).mul_(normal).sum(1, keepdim=True).neg_()
     return clusters.above(torch.cat([normal, offset], dim=1)) > 0
 
 
-def _fuller_sides(clusters: Clusters, quota: Tensor, max_iter: int) -> Tensor:
+def _fuller_sides(clusters: TiledClusters, quota: Tensor, max_iter: int) -> Tensor:
     """Try 2-means from an even start, which keeps groups whole; failing that, split off the `quota` outermost."""
     counts = clusters.sum(clusters.weights > 0)
     outer_half = _outermost(clusters, clusters.coordinates[:, :-1], counts // 2, counts)
@@ -197,7 +197,7 @@ def _fuller_sides(clusters: Clusters, quota: Tensor, max_iter: int) -> Tensor:
     return torch.where(clusters.spread(clusters.count_by_side(even).amin(1) >= quota), even, forced)
 
 
-def _outermost(clusters: Clusters, offsets: Tensor, wanted: Tensor, counts: Tensor) -> Tensor:
+def _outermost(clusters: TiledClusters, offsets: Tensor, wanted: Tensor, counts: Tensor) -> Tensor:
     """Mark the `wanted` longest of each cluster's (T, D, S) offsets, or about as many: duplicates stay together."""
     offsets = offsets.mT.contiguous()  # along rows, every point's sum is made in the same order
     tilt = torch.arange(1, 1 + offsets.shape[2], dtype=offsets.dtype, device=offsets.device).sin_().mul_(1e-6)

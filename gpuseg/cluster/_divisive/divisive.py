@@ -10,7 +10,7 @@ from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.points import Points, check_points
 from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
-from gpuseg.cluster._divisive.bisection import Clusters, bisect, ward_distances
+from gpuseg.cluster._divisive.bisection import TiledClusters, bisect, ward_distances
 from gpuseg.ops.graph import edges
 
 LOPSIDED = 4  # a split is lopsided if one side gets under a quarter of the points
@@ -52,13 +52,14 @@ def divisive(
     remedy = "cluster a sample of them, or reduce their features with features.pca"
     check_fits(f"dividing {count:,} points of {features:,} features", item_bytes, device, remedy)
 
-    children = torch.full((batch, count, 2), NO_MERGE, device=device)
-    heights = checked.values.new_zeros(batch, count)
-    step = chunk_length(device, item_bytes, batch)
-    for start in range(0, batch if count else 0, step):
-        items = slice(start, start + step)
-        _divide(checked.take(items), _Tree(children[items], heights[items]), max_clusters, max_iter)
-    return checked.as_given(Dendrogram.from_merges(children[:, :-1], heights[:, :-1], checked.valid))
+    def solve(part: Points, _: slice) -> Dendrogram:
+        children = torch.full((*part.valid.shape, 2), NO_MERGE, device=device)
+        heights = torch.zeros_like(part.weights)
+        if part.valid.numel():
+            _divide(part, _Tree(children, heights), max_clusters, max_iter)
+        return Dendrogram.from_merges(children[:, :-1], heights[:, :-1], part.valid)
+
+    return checked.as_given(checked.map(solve, chunk_length(device, item_bytes, batch)))
 
 
 class _Tree(NamedTuple):
@@ -120,7 +121,7 @@ def _divide(points: Points, tree: _Tree, max_clusters: int | None, max_iter: int
 
     while True:
         slot_of_point.index_copy_(0, point, slot.index_select(0, cluster))
-        clusters = Clusters.centered(values, weights, point, cluster, len(slot))
+        clusters = TiledClusters.centered(values, weights, point, cluster, len(slot))
         squared_radii = clusters.squared_radii()
         is_open = clusters.sum(squared_radii * clusters.weights) > tree.least_inertia(slot, max_clusters)
         opened, staying = is_open.nonzero()[:, 0], clusters.tiles_of(is_open)

@@ -14,7 +14,7 @@ from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.points import Points, check_points
 from gpuseg._core.precision import full_precision
 from gpuseg._core.seeds import check_seed
-from gpuseg.cluster._frame import Frame
+from gpuseg.cluster._frame import CenteredFrame
 from gpuseg.cluster._kmeans.kmeans import MAX_CLUSTERS, Metric, is_cosine
 from gpuseg.cluster._kmeans.starts import nth_seed, spread_points
 from gpuseg.ops.points.centers import sum_columns
@@ -228,7 +228,7 @@ def _offers(points: Points, live: Tensor, count: int, cosine: bool, seed: int) -
     _, length, width = points.values.shape
     if length == 0:
         return live.new_zeros(count, width + 1, dtype=torch.float64)
-    frame = Frame(points, torch.float64, 8 * (width + 16), cosine)
+    frame = CenteredFrame(points, torch.float64, 8 * (width + 16), cosine)
     closest = None
     if len(live):  # between unit vectors, a squared distance is twice 1 - cosine
         labels = nearest(points.values, live[None], cosine)

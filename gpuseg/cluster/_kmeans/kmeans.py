@@ -8,11 +8,12 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.inputs import LARGEST_VALUE, check_same_device, check_tensor
-from gpuseg._core.memory import check_fits
+from gpuseg._core.memory import block_length, check_fits
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.points import Points, check_points
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed
-from gpuseg.cluster._frame import Frame, at_least_one, in_groups, per_item
+from gpuseg.cluster._frame import CenteredFrame, at_least_one, per_item
 from gpuseg.cluster._kmeans.lloyd import lloyd
 from gpuseg.cluster._kmeans.starts import TIED, nth_seed, random_points, spread_points
 from gpuseg.ops.points.nearest import held_scores, nearest, own_distances, pick
@@ -26,6 +27,7 @@ TIGHTEST_IN_FLOAT32 = 1e-4
 SMALLEST_IN_FLOAT32 = 1e-24
 
 
+@public_record
 class KMeans(NamedTuple):
     """The result of `kmeans`. Without a batch axis in, these have none."""
 
@@ -34,6 +36,10 @@ class KMeans(NamedTuple):
     inertia: Tensor  # (B,) weighted sum of squared distances, or of 1 - cosine
     n_iter: Tensor  # (B,) int64
     converged: Tensor  # (B,) bool; False if max_iter ended the item
+
+    def assign(self, points: Tensor, *, metric: Metric = "euclidean", valid: Tensor | None = None) -> Tensor:
+        """Return the (N,) or (B, N) nearest centre of each point, and -1 where not `valid`. Give the fit's `metric`."""
+        return assign(points, self.centers, metric=metric, valid=valid)
 
 
 class Settings(NamedTuple):
@@ -144,10 +150,10 @@ def check_start(init: object, names: Collection[str], points: Points, count: int
 
 def fit_kmeans(points: Points, init: str | Tensor, settings: Settings) -> KMeans:
     """Run k-means on checked points, of which there is at least one, valid or not."""
-    _, count, width = points.values.shape
+    batch, count, width = points.values.shape
 
-    def solve(items: slice) -> KMeans:
-        group, start = points.take(items), init if isinstance(init, str) else init[items]
+    def solve(group: Points, items: slice) -> KMeans:
+        start = init if isinstance(init, str) else init[items]
         fit, variance = _best_start(group, start, settings, group.values.dtype)
         if group.values.dtype == torch.float32:
             scatter = variance * group.weights.sum(1)
@@ -157,12 +163,13 @@ def fit_kmeans(points: Points, init: str | Tensor, settings: Settings) -> KMeans
         fit.labels.masked_fill_(~group.valid, -1)
         return fit._replace(inertia=fit.inertia.to(group.values.dtype))
 
-    return in_groups(solve, points, count * settings.bytes_per_point(points.values) + 8 * settings.n_clusters * width)
+    item_bytes = count * settings.bytes_per_point(points.values) + 8 * settings.n_clusters * width
+    return points.map(solve, block_length(points.values.device, item_bytes, batch))
 
 
 def _best_start(points: Points, init: str | Tensor, settings: Settings, dtype: torch.dtype) -> tuple[KMeans, Tensor]:
     """Return each item's best fit, iterating in `dtype`, and its (B,) variance."""
-    frame = Frame(points, dtype, settings.bytes_per_point(points.values), settings.cosine)
+    frame = CenteredFrame(points, dtype, settings.bytes_per_point(points.values), settings.cosine)
 
     def run(restart: int) -> KMeans:
         if isinstance(init, str):

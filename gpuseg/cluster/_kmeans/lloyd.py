@@ -5,7 +5,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from gpuseg.cluster._frame import Frame
+from gpuseg.cluster._frame import CenteredFrame
 from gpuseg.ops.points.centers import Progress, label_and_sum, move_centers, sum_columns, sum_terms, weighted_terms
 from gpuseg.ops.points.duplicates import are_repeats, first_copies
 from gpuseg.ops.points.nearest import (
@@ -23,7 +23,7 @@ LIGHTEST_AMENDED = 1e-7  # a share of the weight; the sums of a lighter cluster 
 SAME_CENTER = 1e-9  # relative; rounding leaves the means of copies of one point nearer than this
 
 
-def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, Tensor, Tensor]:
+def lloyd(frame: CenteredFrame, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, Tensor, Tensor]:
     """Improve (B, K, D) float64 centres in the frame. Return them, the (B,) iterations, and which converged.
 
     Refilling empty clusters takes a sort, so it is done only after the host has seen one. Until then its item
@@ -56,13 +56,13 @@ def lloyd(frame: Frame, centers: Tensor, max_iter: int, tol: float) -> tuple[Ten
     return pick(state.centers, first), state.n_iter, state.converged
 
 
-def _first_alike(frame: Frame, centers: Tensor) -> Tensor:
+def _first_alike(frame: CenteredFrame, centers: Tensor) -> Tensor:
     """Return the (B, K) first centre from which each differs by rounding alone."""
     tolerance = max(SAME_CENTER, 4 * torch.finfo(frame.dtype).eps)
     return first_copies(centers + frame.origin if frame.cosine else centers, tolerance)
 
 
-def _relabel_(frame: Frame, rows: Tensor, labels: Tensor, earlier_sums: Tensor | None) -> Tensor:
+def _relabel_(frame: CenteredFrame, rows: Tensor, labels: Tensor, earlier_sums: Tensor | None) -> Tensor:
     """Write each point's nearest centre over the (B, N) labels, and return their `_sums`.
 
     Weighting every point anew would take the CPU longer than labelling it. So it keeps narrow points weighted,
@@ -84,7 +84,7 @@ def _relabel_(frame: Frame, rows: Tensor, labels: Tensor, earlier_sums: Tensor |
     return reduce(Tensor.add_, parts)
 
 
-def _amend_(sums: Tensor, frame: Frame, before: Tensor, after: Tensor) -> Tensor:
+def _amend_(sums: Tensor, frame: CenteredFrame, before: Tensor, after: Tensor) -> Tensor:
     """Turn the sums of the (B, N) labels `before` into those of the labels `after`."""
     batch, count, width = sums.shape
     changed = before != after
@@ -96,13 +96,13 @@ def _amend_(sums: Tensor, frame: Frame, before: Tensor, after: Tensor) -> Tensor
     return sums if (sums[..., -1] > LIGHTEST_AMENDED).all() else _sums(frame, after, count)
 
 
-def _sums(frame: Frame, labels: Tensor, count: int) -> Tensor:
+def _sums(frame: CenteredFrame, labels: Tensor, count: int) -> Tensor:
     """Return (B, K, D + 1): each cluster's weighted sum of points, then its weight."""
     parts = (sum_columns(columns, frame.shares[:, span], labels[:, span], count) for span, columns in frame)
     return reduce(Tensor.add_, parts)
 
 
-def _refill_(frame: Frame, centers: Tensor, labels: Tensor, empty: Tensor) -> Tensor:
+def _refill_(frame: CenteredFrame, centers: Tensor, labels: Tensor, empty: Tensor) -> Tensor:
     """Give the (B, K) empty clusters the points farthest from their centres. Say also which items had any to give."""
     centers = centers.to(frame.dtype)
     distances = torch.empty_like(frame.shares)

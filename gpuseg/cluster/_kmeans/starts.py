@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuseg._core.precision import matmul
 from gpuseg._core.seeds import choose, uniform_draws
-from gpuseg.cluster._frame import Frame
+from gpuseg.cluster._frame import CenteredFrame
 from gpuseg.ops.points.nearest import pick, score_rows, trial_costs
 
 TIED = 1 + 1e-5  # costs within this ratio count as equal, so that rounding does not pick the winner
@@ -19,7 +19,7 @@ def nth_seed(seed: int, n: int) -> int:
     return (seed + n * 0x9E3779B1) % 2**63
 
 
-def random_points(frame: Frame, count: int, seed: int) -> Tensor:
+def random_points(frame: CenteredFrame, count: int, seed: int) -> Tensor:
     """Return the (B, count) index of points drawn by weight without replacement, then the first of them again."""
     present = frame.shares > 0
     draws = uniform_draws(seed, present.shape[1], device=present.device).log_()
@@ -29,7 +29,7 @@ def random_points(frame: Frame, count: int, seed: int) -> Tensor:
     return torch.cat([index, index[:, :1].expand(-1, count - index.shape[1])], 1)
 
 
-def spread_points(frame: Frame, count: int, seed: int, closest: Tensor | None = None) -> Tensor:
+def spread_points(frame: CenteredFrame, count: int, seed: int, closest: Tensor | None = None) -> Tensor:
     """Return the (B, count) index of greedy k-means++ centres (Arthur and Vassilvitskii, 2007).
 
     Each is the best of a few points drawn in proportion to their squared distance from the centres so far.
@@ -54,18 +54,18 @@ def spread_points(frame: Frame, count: int, seed: int, closest: Tensor | None = 
     return torch.cat(chosen, 1)
 
 
-def _rows_at(frame: Frame, index: Tensor) -> Tensor:
+def _rows_at(frame: CenteredFrame, index: Tensor) -> Tensor:
     return score_rows(frame.at(index)).to(frame.dtype)
 
 
-def _approach_(closest: Tensor, frame: Frame, row: Tensor) -> None:
+def _approach_(closest: Tensor, frame: CenteredFrame, row: Tensor) -> None:
     """Lower the (B, N) squared distances to those from the centre of a (B, 1, D + 1) row."""
     for span, columns in frame:
         distances = matmul(row, columns)[:, 0].add_(frame.norms[:, span]).clamp_(min=0)
         closest[:, span].clamp_(max=distances)
 
 
-def _costs(closest: Tensor, frame: Frame, rows: Tensor) -> Tensor:
+def _costs(closest: Tensor, frame: CenteredFrame, rows: Tensor) -> Tensor:
     """Return the (B, T) mean squared distance that would remain with each of the rows as a centre."""
     costs = (
         trial_costs(rows, columns, frame.norms[:, span], closest[:, span], frame.shares[:, span])

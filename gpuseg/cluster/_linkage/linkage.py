@@ -112,8 +112,7 @@ def _link_all_pairs(
         given = check_points(points, weights, valid)
     item_bytes = check_matrix_fits(given.valid.shape[1], given.valid.device)
 
-    def link(items: slice) -> Merges:
-        part = given.take(items)
+    def link(part: Points, items: slice) -> Merges:
         if metric == "precomputed":
             matrix = symmetric_matrix(matrices[items], part.valid)
         else:
@@ -158,8 +157,7 @@ def _link_graph(
     item_bytes = count * (BYTES_PER_POINT + features * BYTES_PER_VALUE) + ends.shape[1] * BYTES_PER_EDGE + 1
     check_fits(f"linkage of {count:,} points and {ends.shape[1]:,} edges", item_bytes, device, "split the graph")
 
-    def link(items: slice) -> Merges:
-        part = given.take(items)
+    def link(part: Points, items: slice) -> Merges:
         start = count * torch.arange(len(part.valid), dtype=torch.int32, device=device)[:, None]
         u, v = ((end + start).flatten() for end in ends)
         is_edge = (u != v) & part.valid.flatten().index_select(0, u) & part.valid.flatten().index_select(0, v)
@@ -183,10 +181,8 @@ def _mass(points: Points) -> Tensor:
     return points.weights.double().clamp(min=LEAST_MASS)
 
 
-def _link_in_chunks(link: Callable[[slice], Merges], points: Points, step: int) -> Dendrogram:
+def _link_in_chunks(link: Callable[[Points, slice], Merges], points: Points, step: int) -> Dendrogram:
     if points.valid.numel() == 0:
         return points.as_given(Merges.joined([], points.values).dendrogram(points.valid))
-    chunks = [slice(start, start + step) for start in range(0, len(points.valid), step)]
-    trees = [link(items).dendrogram(points.valid[items]) for items in chunks]
-    tree = Dendrogram(*map(torch.cat, zip(*trees, strict=True)))
+    tree = points.map(lambda part, items: link(part, items).dendrogram(part.valid), step)
     return points.as_given(tree._replace(heights=tree.heights.to(points.values.dtype)))

@@ -10,6 +10,7 @@ from torch import Tensor
 from gpuseg._core.calls import public
 from gpuseg._core.parameters import check_choice, check_flag, check_integer, check_number
 from gpuseg._core.points import Points, check_points
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._mean_shift.bandwidth import QUANTILE, SAMPLES, check_bandwidth, estimate, estimate_bandwidth
 from gpuseg.cluster._mean_shift.density import Density
@@ -21,6 +22,7 @@ __all__ = ["MeanShift", "estimate_bandwidth", "mean_shift"]
 Kernel = Literal["flat", "gaussian"]
 
 
+@public_record
 class MeanShift(NamedTuple):
     """The result of `mean_shift`. In a batch, K is the largest number of centres that an item has."""
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from gpuseg.cluster._frame import Frame, per_item
+from gpuseg.cluster._frame import CenteredFrame, per_item
 from gpuseg.cluster._mixture.gaussians import Form, Gaussians, exponentiate_, maximize
 
 
-def from_labels(frame: Frame, form: Form, labels: Tensor, blank: Gaussians, spherical: bool) -> Gaussians:
+def from_labels(frame: CenteredFrame, form: Form, labels: Tensor, blank: Gaussians, spherical: bool) -> Gaussians:
     """Return the Gaussians of the clusters that (B, N) labels make. Empty clusters keep those of `blank`."""
     model = form(blank)
     components = torch.arange(blank.means.shape[1], device=labels.device)[:, None]
@@ -18,7 +18,13 @@ def from_labels(frame: Frame, form: Form, labels: Tensor, blank: Gaussians, sphe
 
 
 def improve(
-    frame: Frame, form: Form, gaussians: Gaussians, spherical: bool, max_iter: int, tol: float, first: Tensor | None
+    frame: CenteredFrame,
+    form: Form,
+    gaussians: Gaussians,
+    spherical: bool,
+    max_iter: int,
+    tol: float,
+    first: Tensor | None,
 ) -> tuple[Gaussians, Tensor, Tensor]:
     """Run EM. Return the Gaussians, the (B,) iterations, and which items converged.
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from gpuseg._core.calls import public
 from gpuseg._core.inputs import check_same_device
-from gpuseg._core.memory import check_fits
+from gpuseg._core.memory import block_length, check_fits
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.points import Points, check_points
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed
-from gpuseg.cluster._frame import Frame, at_least_one, in_groups
+from gpuseg.cluster._frame import CenteredFrame, at_least_one
 from gpuseg.cluster._kmeans.kmeans import MAX_CLUSTERS, STARTS, Settings, check_start, fit_kmeans
 from gpuseg.cluster._mixture import em
 from gpuseg.cluster._mixture.gaussians import VARIANCE_FLOOR, Gaussians, bytes_per_point, choose_form, exponentiate_
@@ -21,6 +22,7 @@ from gpuseg.ops.points.nearest import as_columns, first_maximum, spans
 Covariance = Literal["full", "diag", "diagonal", "spherical"]
 
 
+@public_record
 class Mixture(NamedTuple):
     """The result of `gaussian_mixture`. Without a batch axis in, these have none.
 
@@ -120,13 +122,12 @@ def gaussian_mixture(
     else:
         start = check_start(init, ("k-means", *STARTS), given, count)
 
-    def solve(items: slice) -> Mixture:
-        group = padded.take(items)
+    def solve(group: Points, items: slice) -> Mixture:
         if isinstance(start, Gaussians):
             labels, gaussians = None, Gaussians(*(field[items] for field in start))
         else:
             labels, gaussians = _clusters(group, start if isinstance(start, str) else start[items], count, full, seed)
-        frame = Frame(group, torch.float64, point_bytes)
+        frame = CenteredFrame(group, torch.float64, point_bytes)
         gaussians = gaussians._replace(means=frame.inside(gaussians.means))
         form = choose_form(gaussians, frame.norms * (frame.shares > 0))
         if labels is not None:
@@ -135,7 +136,8 @@ def gaussian_mixture(
         gaussians, n_iter, converged = em.improve(frame, form, gaussians, spherical, max_iter, tol, first)
         return _record(group, gaussians._replace(means=gaussians.means + frame.origin), spherical, n_iter, converged)
 
-    fit = in_groups(solve, padded, length * point_bytes + 8 * model_bytes)
+    step = block_length(given.values.device, length * point_bytes + 8 * model_bytes, len(given.values))
+    fit = padded.map(solve, step)
     return given.as_given(fit._replace(labels=fit.labels[:, : given.valid.shape[1]]))
 
 

@@ -10,6 +10,7 @@ from gpuseg._core.inputs import check_tensor
 from gpuseg._core.memory import check_fits, chunk_length
 from gpuseg._core.parameters import check_choice, check_integer, check_positive
 from gpuseg._core.points import Points, check_points, working_dtype
+from gpuseg._core.records import public_record
 from gpuseg._core.seeds import check_seed
 from gpuseg.cluster._kmeans.kmeans import Settings, fit_kmeans
 from gpuseg.cluster._kmeans.starts import TIED
@@ -24,6 +25,7 @@ ISOLATED = 1e-16  # of the greatest degree: the rows of lighter nodes would drow
 JITTER = 1e-6  # of a row's length: far above rounding, and far below what sets clusters apart
 
 
+@public_record
 class Spectral(NamedTuple):
     """The result of `spectral`, with K = min(n_clusters, N). Without a batch axis in, these have none."""
 
@@ -80,8 +82,7 @@ def spectral(
     remedy = "reduce them with cluster.kmeans first, and pass the centres with their counts as weights"
     step = items_at_once(f"spectral clustering of {count:,} points", batch, count, given.values.device, remedy)
 
-    def solve(items: slice) -> Spectral:
-        group = given.take(items)
+    def solve(group: Points, items: slice) -> Spectral:
         if matrix is None:
             graph = point_graph(group, affinity, width, sigma, n_neighbors)
         else:
@@ -92,8 +93,7 @@ def spectral(
         dtype = group.values.dtype
         return Spectral(renumber(labels.masked_fill_(~group.valid, -1)), rows.to(dtype), values.to(dtype))
 
-    parts = [solve(slice(start, start + step)) for start in range(0, batch, step)]
-    return given.as_given(Spectral(*map(torch.cat, zip(*parts, strict=True))))
+    return given.as_given(given.map(solve, step))
 
 
 def items_at_once(what: str, items: int, nodes: int, device: torch.device, remedy: str) -> int:

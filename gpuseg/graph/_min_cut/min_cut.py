@@ -11,6 +11,7 @@ from gpuseg._core.batch import Batch
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, check_size
 from gpuseg._core.neighbours import OFFSETS, Offsets, clear_off_grid_
+from gpuseg._core.records import public_record
 from gpuseg.graph._min_cut.network import FAR, grid_network
 from gpuseg.graph._min_cut.push_relabel import drain_
 
@@ -20,6 +21,7 @@ MAX_TERMINAL = 2**31 - 1
 DECISIVE = 2**30  # outweighs 26 links, and still fits in int32 with all that they bring
 
 
+@public_record
 class MinCut(NamedTuple):
     """The result of `grid_min_cut`."""
 

@@ -13,6 +13,7 @@ from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
+from gpuseg._core.records import public_record
 from gpuseg.cluster._dendrogram import Dendrogram
 from gpuseg.cluster._linkage.linkage import graph_merges
 from gpuseg.ops.elementary import product
@@ -26,6 +27,7 @@ REPEAT_FACTOR = 1 / 64  # what is left of such a box's score
 PIXEL_TOLERANCE = 0.25  # of ties within a leaf, which keeps the rounds few on smooth shading
 
 
+@public_record
 class Proposals(NamedTuple):
     """A box for each node of a tree, best first. A batch is padded with zeros, and with -1 in `nodes`."""
 
@@ -35,6 +37,7 @@ class Proposals(NamedTuple):
     valid: Tensor  # (B, K) bool
 
 
+@public_record
 class Hierarchy(NamedTuple):
     """Nested segmentations of an image; or of a batch, with a leading axis on every field.
 

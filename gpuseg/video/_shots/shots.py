@@ -12,6 +12,7 @@ from gpuseg._core.memory import chunk_length
 from gpuseg._core.parameters import check_flag, check_integer, check_number
 from gpuseg._core.precision import full_precision
 from gpuseg._core.ranges import ValueRange, check_value_range
+from gpuseg._core.records import public_record
 from gpuseg.video._clips import check_frames
 from gpuseg.video._range import KEYS, StreamRanges, limits_at
 from gpuseg.video._shots.cuts import context, hard_cuts, unflashed
@@ -22,6 +23,7 @@ FORMAT_VERSION = 2
 _BYTES_PER_PLANE = 250_000  # working memory for one channel of one frame
 
 
+@public_record
 class Shots(NamedTuple):
     """Where the shots of many streams start."""
 
