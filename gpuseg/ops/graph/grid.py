@@ -31,6 +31,13 @@ def steps_of(offsets: Offsets, size: tuple[int, ...]) -> tuple[int, ...]:
     )
 
 
+def linked_pixels(links: Tensor, offsets: Offsets, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """List (len(offsets), B, *size) bool links by their two pixels."""
+    direction, u = links.flatten(1).nonzero().to(dtype).unbind(1)
+    steps = table(steps_of(offsets, tuple(links.shape[2:])), dtype, links.device)
+    return u.contiguous(), u + steps.index_select(0, direction)
+
+
 def squared_norm_(vectors: Tensor) -> Tensor:
     """Sum the squares of (C, N) vectors over C, in place and in the order that `LANES` states."""
     lanes, *others = vectors.mul_(vectors).split(LANES)

@@ -7,9 +7,8 @@ from gpuseg._core.neighbours import Offsets, neighbour_slices
 from gpuseg.graph._keyed import EdgeList
 from gpuseg.graph._region_graph import RegionGraph
 from gpuseg.graph._rounds import components
-from gpuseg.ops.constants import table
 from gpuseg.ops.graph import edges, keys
-from gpuseg.ops.graph.grid import steps_of
+from gpuseg.ops.graph.grid import linked_pixels
 from gpuseg.ops.reduce.numbering import number_by_first, through_batch
 from gpuseg.regions._adjacency import region_graph
 
@@ -30,7 +29,8 @@ def group_modes(modes: Tensor, mask: Tensor | None, neighbours: Offsets, bandwid
         squares = (modes[here] - modes[there]).square_()
         close = (squares[:, :dims].sum(1) <= bandwidth**2) & (squares[:, dims:].sum(1) <= (MODE_GAP * bandwidth) ** 2)
         link[here] = close if mask is None else close & mask[here] & mask[there]
-    cluster = components(*_linked_pixels(links, offsets), links[0].numel())
+    u, v = linked_pixels(links, offsets, torch.int32)
+    cluster = components(u, v, links[0].numel())
     inside = None if mask is None else mask.flatten(1)
     return number_by_first(cluster.view(batch, -1), len(cluster), inside).view(batch, *size)
 
@@ -62,11 +62,5 @@ def _join_nearest(graph: EdgeList, gap: float) -> Tensor | None:
         return None
     best = graph.lightest(None, graph.num_nodes)
     is_picked = (best.index_select(0, graph.u) == graph.key) | (best.index_select(0, graph.v) == graph.key)
-    return components(*edges.select(is_picked, graph.u, graph.v), graph.num_nodes)
-
-
-def _linked_pixels(links: Tensor, offsets: Offsets) -> tuple[Tensor, Tensor]:
-    """List (len(offsets), B, *size) bool links by their two int32 pixels, numbered through the batch."""
-    direction, u = links.flatten(1).nonzero().int().unbind(1)
-    steps = table(steps_of(offsets, tuple(links.shape[2:])), torch.int32, links.device)
-    return u.contiguous(), u + steps.index_select(0, direction)
+    u, v = edges.select(is_picked, graph.u, graph.v)
+    return components(u, v, graph.num_nodes)
