@@ -17,7 +17,7 @@ def public_record(cls: type[Record]) -> type[Record]:
     name = cls.__module__.split(".")[1], cls.__name__
     _records[name] = cls
     cls.to = to  # type: ignore[attr-defined]
-    cls.__reduce__ = lambda self: (restore, (*name, tuple(self)))  # type: ignore[method-assign, assignment, misc]
+    cls.__reduce__ = lambda self: (restore, (*name, tuple(self)))  # type: ignore[method-assign, arg-type]
     return cls
 
 
