@@ -39,15 +39,15 @@ def decayed_(weight: Tensor, rate: Tensor) -> Tensor:
 
 
 def leader_pull(score: Tensor, rate: Tensor) -> Tensor:
-    pull = minimum_(rate * TUNING.leader_pull, TUNING.most_leader_pull)
-    pull *= at_most(score, TUNING.match)
+    """The heaviest Gaussian learns as if its weight were 1."""
+    pull = at_most(score, TUNING.match)
+    pull *= rate
     return pull
 
 
 def variance_change_(square: Tensor, variance: Tensor, pull: Tensor) -> Tensor:
-    """It overwrites `pull` too."""
     square -= variance
-    square *= minimum_(pull, TUNING.most_variance_pull)
+    square *= pull
     return square
 
 
@@ -68,7 +68,7 @@ def em_step(
     kept = 1 - new
     weight = weight * kept + owns * rate
     pull = minimum_(divide(rate, maximum(weight, LEAST_WEIGHT)), 1.0) * owns
-    variance = (variance + variance_change_(square, variance, pull * 1)) * kept + new * (least * TUNING.new_variance)
+    variance = (variance + variance_change_(square, variance, pull)) * kept + new * (least * TUNING.new_variance)
     return weight, variance, pull, new
 
 

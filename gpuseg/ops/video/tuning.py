@@ -9,9 +9,6 @@ class BackgroundTuning:
     match: float = 9.0  # variances: a Gaussian learns from values within three deviations
     background_weight: float = 0.15  # share of the weight: a Gaussian this heavy is background
     new_variance: float = 4.0  # least variances: a new Gaussian is wide enough to catch a swaying leaf again
-    leader_pull: float = 2.0  # rates: the heaviest Gaussian moves by rate / weight, as if its weight were a half
-    most_leader_pull: float = 0.5  # share of the offset: early in a clip, one noisy value must not replace the mean
-    most_variance_pull: float = 0.25  # share of the offset: a few values say little about a variance
     slow_rate: float = 1 / 32  # share a frame: below it, one step of learning can stand for two or three frames
 
     # The frame as a whole

@@ -6,8 +6,8 @@ A value x belongs to the heaviest Gaussian that it matches, o = 1 for that one a
     μ  ← μ + o (r / w) (x - μ)
     σ² ← σ² + o (r / w) (mean((x - μ)²) - σ²)
 
-If none matches, the lightest starts again from x. The rate differs from cell to cell of a coarse grid. With the
-constants of `ops/video/tuning.py`, and a the learning rate, in frame t:
+The heaviest of all takes r in place of r / w. If none matches, the lightest starts again from x. The rate differs from
+cell to cell of a coarse grid. With the constants of `ops/video/tuning.py`, and a the learning rate, in frame t:
 
     r = max(g, object_rate a under an object, and max(a, 1 / (t + 1)) elsewhere)
     g ← ghost_rate a under a ghost, 0 under an object, and ghost_decay g elsewhere

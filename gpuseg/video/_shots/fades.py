@@ -4,11 +4,9 @@ import torch
 from torch import Tensor
 
 from gpuseg.video._shots.thumbnails import contrast
+from gpuseg.video._shots.tuning import TUNING
 
 MARKS = 5  # the latest frame that was: textured, lit, blank, the first blank after a lit one, a cut; or -1
-# In 8-bit levels. The gap between blank and lit keeps a dim, flickering scene from fading again and again.
-BLANK_CONTRAST, LIT_CONTRAST = 4, 8
-BLANK_MARGIN, LIT_MARGIN = 20, 32  # of the mean, from black or white
 
 
 def fade_middles(
@@ -25,12 +23,12 @@ def fade_middles(
         return torch.cat([marks[:, mark, None], torch.where(happens, numbers, -1)], 1).cummax(1).values
 
     level, contrasts = pictures[:, :-1].mean((2, 3, 4)), contrast(pictures)
-    spread, emerging = contrasts[:, :-1], contrasts[:, 1:] > 1.2 * contrasts[:, :-1]
-    textured = spread > LIT_CONTRAST
+    spread, emerging = contrasts[:, :-1], contrasts[:, 1:] > TUNING.emerging * contrasts[:, :-1]
+    textured = spread > TUNING.lit_contrast
     last_textured = latest(textured, 0)
-    lit = textured | ((level > LIT_MARGIN) & (level < 255 - LIT_MARGIN))
-    white = (level > 255 - BLANK_MARGIN) & (last_textured[:, :-1] >= 0)  # only a picture can fade to white
-    blank = (spread < BLANK_CONTRAST) & ((level < BLANK_MARGIN) | white)
+    lit = textured | ((level > TUNING.lit_margin) & (level < 255 - TUNING.lit_margin))
+    white = (level > 255 - TUNING.blank_margin) & (last_textured[:, :-1] >= 0)  # only a picture can fade to white
+    blank = (spread < TUNING.blank_contrast) & ((level < TUNING.blank_margin) | white)
     last_lit, last_blank = latest(lit, 1), latest(blank, 2)
     first_blank = latest(blank & (last_blank < last_lit)[:, :-1], 3)
     last_cut = latest(cuts, 4)

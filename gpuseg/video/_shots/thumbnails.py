@@ -10,14 +10,12 @@ from torch.nn.functional import avg_pool2d
 
 from gpuseg._core.inputs import WHITE, Limits, stretched
 from gpuseg.video._range import storable
+from gpuseg.video._shots.tuning import TUNING
 
 SIDE = 32  # cells along each axis, whatever the frame's shape
 SAMPLES = 4  # pixels read along each axis of a cell, so the cost does not grow with the frame
 UNIT = SAMPLES**2  # one 8-bit level in a stored thumbnail
-MAX_SHIFT = 12  # cells that the camera may move between frames
-MAX_BUMP = 5  # the same, for a camera that is at rest before and after
-GRAIN = 1.5  # levels of local contrast that are taken for noise
-_PADDED = (48, 48)  # at least SIDE + MAX_SHIFT, so that no shift wraps around
+_PADDED = (48, 48)  # at least SIDE + TUNING.max_shift, so that no shift wraps around
 _CELLS = (-3, -2, -1)
 
 
@@ -62,7 +60,7 @@ def detail(pictures: Tensor) -> Tensor:
 
     What unrelated shots may share is left out: bars around the picture, and lines right across it such as a horizon.
     """
-    like_corner = (pictures - pictures[..., :1, :1]).abs_().amax(-3, keepdim=True) <= 3
+    like_corner = (pictures - pictures[..., :1, :1]).abs_().amax(-3, keepdim=True) <= TUNING.bar
     rows, columns = _between_bars(like_corner.all(-1))[..., None], _between_bars(like_corner.all(-2))[..., None, :]
     inside = rows * columns
 
@@ -71,23 +69,23 @@ def detail(pictures: Tensor) -> Tensor:
         taps = ((cells[:, None] - cells).square() / (-2 * sigma**2)).clamp_(min=-200).exp()  # denormals are slow
         return (taps @ ((values * inside) @ taps)).mul_(inside / ((taps @ rows) * (columns @ taps)))
 
-    band = blurred(pictures, 0.6).sub_(blurred(pictures, 2.0))
+    band = blurred(pictures, TUNING.band[0]).sub_(blurred(pictures, TUNING.band[1]))
     band -= band.sum(-1, keepdim=True) * (columns / columns.sum(-1, keepdim=True))
     band -= band.sum(-2, keepdim=True) * (rows / rows.sum(-2, keepdim=True))
-    return band.mul_((blurred(band.square().mean(-3, keepdim=True), 2.5) + GRAIN**2).rsqrt_())
+    return band.mul_((blurred(band.square().mean(-3, keepdim=True), TUNING.contrast_sigma) + TUNING.grain**2).rsqrt_())
 
 
 def likeness(a: Tensor, b: Tensor, still: Tensor) -> Tensor:
     """Return the best correlation of two `detail`s over all shifts: 1 if they are equal, about 0.2 if unrelated.
 
-    Where the camera is `still` (...), only shifts up to `MAX_BUMP` count.
+    Where the camera is `still` (...), only shifts up to `TUNING.max_bump` count.
     """
     products, energy_a, energy_b, _ = _overlap_sums(a, b)
-    floor = 0.005 * a.shape[-3] * SIDE**2
+    floor = TUNING.least_energy * a.shape[-3] * SIDE**2
     energy = (energy_a + floor).mul_(energy_b + floor).sqrt_()
-    share = energy / energy[..., MAX_SHIFT, MAX_SHIFT, None, None]
+    share = energy / energy[..., TUNING.max_shift, TUNING.max_shift, None, None]
     correlation = products / energy * share.sqrt_().sqrt_()  # small overlaps agree by chance more often
-    bumps = slice(MAX_SHIFT - MAX_BUMP, MAX_SHIFT + MAX_BUMP + 1)
+    bumps = slice(TUNING.max_shift - TUNING.max_bump, TUNING.max_shift + TUNING.max_bump + 1)
     return torch.where(still, correlation[..., bumps, bumps].amax((-2, -1)), correlation.amax((-2, -1)))
 
 
@@ -100,9 +98,9 @@ def _between_bars(plain: Tensor) -> Tensor:
 
 def _overlap_sums(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the sums of ab, a², b² and 1 over the overlap at each shift, as (..., shifts, shifts)."""
-    shifts = torch.arange(-MAX_SHIFT, MAX_SHIFT + 1, device=a.device)
+    shifts = torch.arange(-TUNING.max_shift, TUNING.max_shift + 1, device=a.device)
     spectrum = (torch.fft.rfft2(a, _PADDED).conj() * torch.fft.rfft2(b, _PADDED)).sum(-3)
-    products = torch.fft.irfft2(spectrum, _PADDED).roll((MAX_SHIFT, MAX_SHIFT), (-2, -1))
+    products = torch.fft.irfft2(spectrum, _PADDED).roll((TUNING.max_shift, TUNING.max_shift), (-2, -1))
     moved = torch.arange(SIDE, device=a.device) + shifts[:, None]
     in_a = ((moved >= 0) & (moved < SIDE)).to(a.dtype)  # (shifts, SIDE)
     in_b, lengths = in_a.flip(0), in_a.sum(1)
