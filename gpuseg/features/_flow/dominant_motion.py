@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-STRIDE = 4  # pixels between samples
-TOLERANCES = (4, 2, 1, 0.5, 0.25)  # in pixels: how far from one fit a sample counts a quarter in the next
+from gpuseg.features._flow.tuning import TUNING
+
 FULL_WEIGHT = 1024  # terms are summed as whole numbers, so that their order does not matter
-LEAST_SPREAD = 0.5  # of the image's own variance in x or y: about 70% of its width or height
 
 
 def dominant_motion(flow: Tensor, confidence: Tensor, inside: Tensor) -> Tensor:
@@ -16,20 +15,22 @@ def dominant_motion(flow: Tensor, confidence: Tensor, inside: Tensor) -> Tensor:
     where `inside` is 1, they are an object on a blank background, and the dominant motion is zero.
     """
     y, x = (torch.arange(length, dtype=torch.float32, device=flow.device) for length in flow.shape[2:])
-    samples, confidence, inside = (full[..., ::STRIDE, ::STRIDE].contiguous() for full in (flow, confidence, inside))
-    xs, ys = x[::STRIDE].expand_as(inside), y[::STRIDE, None].expand_as(inside)
+    sparse = slice(None, None, TUNING.stride)
+    samples, confidence, inside = (full[..., sparse, sparse].contiguous() for full in (flow, confidence, inside))
+    xs, ys = x[sparse].expand_as(inside), y[sparse, None].expand_as(inside)
     values = torch.cat([xs, ys, samples], dim=1)
     terms = torch.cat([torch.ones_like(xs), values, values * xs, values * ys], dim=1)
 
-    fit = _Fit(terms, confidence)
-    for tolerance in TOLERANCES:
+    fit = _AffineFit(terms, confidence)
+    for tolerance in TUNING.tolerances:
         error = (samples - fit.at(xs, ys)).mul_(1 / tolerance).square_()
-        fit = _Fit(terms, confidence / (1 + error[:, :1] + error[:, 1:]).square_())
-    whole = _Fit(terms, inside)
-    return fit.at(x, y[:, None]).mul_((fit.xx > LEAST_SPREAD * whole.xx) | (fit.yy > LEAST_SPREAD * whole.yy))
+        fit = _AffineFit(terms, confidence / (1 + error[:, :1] + error[:, 1:]).square_())
+    whole = _AffineFit(terms, inside)
+    is_spread = (fit.xx > TUNING.least_spread * whole.xx) | (fit.yy > TUNING.least_spread * whole.yy)
+    return fit.at(x, y[:, None]).mul_(is_spread)
 
 
-class _Fit:
+class _AffineFit:
     """A weighted regression of dx and dy on x and y, from the terms 1, v, v x and v y of v = (x, y, dx, dy)."""
 
     def __init__(self, terms: Tensor, weights: Tensor) -> None:

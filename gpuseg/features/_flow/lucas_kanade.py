@@ -11,24 +11,10 @@ from torch.nn.functional import max_pool2d
 from gpuseg._core.neighbours import axis_offsets
 from gpuseg.features._filters import differences
 from gpuseg.features._flow.dominant_motion import dominant_motion
+from gpuseg.features._flow.tuning import TUNING
 from gpuseg.features._flow.warping import bordered, halve, median_filter, neighbours, warp, whole_shifts, window_sum
 
 BYTES_PER_PIXEL = 240
-LEAST_PIXELS = 64  # in a level of the pyramid; fewer would match by chance
-WINDOW = (1, 1, 2, 4)  # gaps of `window_sum`: 9 pixels, for least squares and the local mean
-PATCH = (1, 1, 2)  # 5 pixels, for comparing flows
-DAMPING = 0.03  # the pull towards the flow so far, where a clear edge pulls by 1
-BOUNDARY = 0.5  # pixels from its window's mean, past which a flow is taken to lie at a boundary
-MEDIAN_GAPS = (1, 2)
-SEARCH_RADIUS = 6
-SEARCH_FROM_LEVEL = 2  # a quarter of the size, where trying every shift is cheap
-SEARCH_FACTOR = 1.6  # how much better a shift must match, since the best of so many is often good by chance
-
-# A mismatch is a difference in grey over the local slope, so it is roughly an error in pixels.
-WORST_MISMATCH = 4.0  # so that a few occluded pixels do not decide for a patch
-UNSEEN_MISMATCH = 0.5  # of a pixel that leaves the image or the mask
-SAME_MISMATCH = 0.01  # a smaller gain is no reason to change
-CAMERA_FACTOR, CAMERA_MARGIN = 1.2, 0.08  # how much worse the camera's motion may match, and still be preferred
 
 
 def lucas_kanade(first: Tensor, second: Tensor, mask: Tensor | None, noise: float) -> Tensor:
@@ -37,14 +23,15 @@ def lucas_kanade(first: Tensor, second: Tensor, mask: Tensor | None, noise: floa
     flow = torch.zeros_like(pyramid[-1][0])
     for depth, (frames, inside) in reversed(list(enumerate(pyramid))):
         level = _Level(frames, inside, noise, is_masked=mask is not None)
-        if depth >= SEARCH_FROM_LEVEL:
+        if depth >= TUNING.search_from_level:
             flow = level.search(flow)
-        flow = level.refine(level.borrow(flow, gaps=(8, 3) if depth else (4,)))
-        flow = level.refine(flow) if depth else level.borrow(flow, gaps=(3,))
+        gaps = TUNING.borrow_gaps if depth else TUNING.borrow_gaps[-1:]
+        flow = level.refine(level.borrow(flow, gaps))
+        flow = level.refine(flow) if depth else level.borrow(flow, gaps)
         flow = level.follow_camera(flow)
         if depth:
             # A small item in a chunk of larger ones starts from rest at the level where it would start alone.
-            is_large_enough = inside.count_nonzero((1, 2, 3)) >= LEAST_PIXELS
+            is_large_enough = inside.count_nonzero((1, 2, 3)) >= TUNING.least_pixels
             flow = _enlarged(flow * is_large_enough[:, None, None, None], pyramid[depth - 1][0].shape[2:])
     return flow if mask is None else flow.mul_(mask[:, None])
 
@@ -52,7 +39,7 @@ def lucas_kanade(first: Tensor, second: Tensor, mask: Tensor | None, noise: floa
 def _pyramid(frames: Tensor, inside: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Return (B, 2, h, w) frames and (B, 1, h, w) floats that are 1 inside the mask, from fine to coarse."""
     levels = [(frames, inside := inside.float())]
-    while (coarse := max_pool2d(inside, 2, ceil_mode=True)).shape[2:].numel() >= LEAST_PIXELS:
+    while (coarse := max_pool2d(inside, 2, ceil_mode=True)).shape[2:].numel() >= TUNING.least_pixels:
         frames, inside = halve(frames).div_(halve(inside).clamp_(min=1)).mul_(coarse), coarse
         levels.append((frames, inside))
     return levels
@@ -69,11 +56,11 @@ class _Level:
 
     def __init__(self, frames: Tensor, inside: Tensor, noise: float, *, is_masked: bool) -> None:
         self.inside, self.mask = inside, inside[:, 0] > 0 if is_masked else None
-        detail = frames - self._local_mean(frames, WINDOW)  # which a change of brightness leaves about the same
+        detail = frames - self._local_mean(frames, TUNING.window)  # which a change of brightness hardly moves
         self.first, self.second = detail[:, :1].contiguous(), bordered(detail[:, 1:], inside)
         self.dx, self.dy = (torch.add(*differences(self.first, step, self.mask)).mul_(0.5) for step in ((0, 1), (1, 0)))
         self.energy = (self.dx * self.dx).add_(self.dy * self.dy).add_(noise**2)
-        slope = self._local_mean((self.dx.abs() + self.dy.abs()).mul_(inside), PATCH)
+        slope = self._local_mean((self.dx.abs() + self.dy.abs()).mul_(inside), TUNING.patch)
         self.sensitivity = inside / (slope + noise)
         self.confidence = (slope / (slope + 2 * noise)).square_().mul_(inside)
 
@@ -82,18 +69,18 @@ class _Level:
         (u, v), residual = flow.split(1, dim=1), warp(self.second, flow).sub_(self.first)
         # Strong edges count no more than clear ones, and pixels that match badly count less.
         weight = (self.inside / (residual * residual).add_(self.energy)).nan_to_num_(0)
-        wx, wy, damping = weight * self.dx, weight * self.dy, DAMPING * self.inside
+        wx, wy, damping = weight * self.dx, weight * self.dy, TUNING.damping * self.inside
         tensor = (wx * self.dx).add_(damping), wx * self.dy, (wy * self.dy).add_(damping)
-        xx, xy, yy = (window_sum(entry, WINDOW) for entry in tensor)
-        determinant = (xx * yy).sub_(xy * xy).clamp_(min=DAMPING**2)  # it is less only outside the mask
+        xx, xy, yy = (window_sum(entry, TUNING.window) for entry in tensor)
+        determinant = (xx * yy).sub_(xy * xy).clamp_(min=TUNING.damping**2)  # it is less only outside the mask
 
         def solve(along_x: Tensor, along_y: Tensor) -> Tensor:
-            x, y = window_sum(along_x, WINDOW), window_sum(along_y, WINDOW)
+            x, y = window_sum(along_x, TUNING.window), window_sum(along_y, TUNING.window)
             return torch.cat([(yy * x).sub_(xy * y), (xx * y).sub_(xy * x)], dim=1).div_(determinant)
 
         # The step starts from the window's mean flow, unless the window straddles a boundary.
         mean = solve((tensor[0] * u).add_(tensor[1] * v), (tensor[1] * u).add_(tensor[2] * v))
-        start = torch.where((mean - flow).abs_().amax(1, keepdim=True) < BOUNDARY, mean, flow)
+        start = torch.where((mean - flow).abs_().amax(1, keepdim=True) < TUNING.boundary, mean, flow)
         return start.sub_(solve(wx * residual.nan_to_num_(0), wy * residual))
 
     def borrow(self, flow: Tensor, gaps: tuple[int, ...]) -> Tensor:
@@ -102,18 +89,16 @@ class _Level:
         for gap in gaps:
             for offset in axis_offsets(2, gap):
                 for candidate in neighbours(flow, offset, self.mask):
-                    mismatch = self._mismatch(warp(self.second, candidate)).add_(SAME_MISMATCH)
+                    mismatch = self._mismatch(warp(self.second, candidate))
                     flow, best = torch.where(mismatch < best, candidate, flow), torch.minimum(mismatch, best)
-        return median_filter(flow, MEDIAN_GAPS, self.mask)
+        return median_filter(flow, TUNING.median_gaps, self.mask)
 
     def search(self, flow: Tensor) -> Tensor:
         """Try every small shift of whole pixels, to find fast objects that are too small for the coarser levels."""
-        mismatch, index = self._mismatch(whole_shifts(self.second, SEARCH_RADIUS)).min(dim=1, keepdim=True)
-        side = 2 * SEARCH_RADIUS + 1
-        shift = torch.cat([index % side, index // side], dim=1).float().sub_(SEARCH_RADIUS)
-        return torch.where(
-            SEARCH_FACTOR * mismatch + SAME_MISMATCH < self._mismatch(warp(self.second, flow)), shift, flow
-        )
+        mismatch, index = self._mismatch(whole_shifts(self.second, TUNING.search_radius)).min(dim=1, keepdim=True)
+        side = 2 * TUNING.search_radius + 1
+        shift = torch.cat([index % side, index // side], dim=1).float().sub_(TUNING.search_radius)
+        return torch.where(TUNING.search_factor * mismatch < self._mismatch(warp(self.second, flow)), shift, flow)
 
     def follow_camera(self, flow: Tensor) -> Tensor:
         """Give the dominant motion to all pixels whose surroundings do not speak clearly against it."""
@@ -121,14 +106,16 @@ class _Level:
         seen = ~warped.isnan()  # the flow of other pixels is a guess
         camera = dominant_motion(flow, self.confidence * seen, self.inside * seen)
         own, shared = self._mismatch(warped), self._mismatch(warp(self.second, camera))
-        excess = shared.sub_(own.mul_(CAMERA_FACTOR)).sub_(CAMERA_MARGIN).mul_(self.inside)
-        return torch.where(window_sum(excess, (4, 4)) < 0, camera, flow)
+        excess = shared.sub_(own.mul_(TUNING.camera_factor)).sub_(TUNING.camera_margin).mul_(self.inside)
+        return torch.where(window_sum(excess, TUNING.window) < 0, camera, flow)
 
     def _mismatch(self, warped: Tensor) -> Tensor:
         """Return how badly each channel of the warped second frame fits the first, around each pixel."""
-        errors = (warped - self.first).abs_().mul_(self.sensitivity).clamp_(max=WORST_MISMATCH)
-        errors = errors.nan_to_num_(UNSEEN_MISMATCH)
-        return window_sum(errors if self.mask is None else errors.mul_(self.inside), PATCH).mul_(4.0 ** -len(PATCH))
+        errors = (warped - self.first).abs_().mul_(self.sensitivity).clamp_(max=TUNING.worst_mismatch)
+        errors = errors.nan_to_num_(TUNING.unseen_mismatch)
+        if self.mask is not None:
+            errors *= self.inside
+        return window_sum(errors, TUNING.patch).mul_(4.0 ** -len(TUNING.patch))
 
     def _local_mean(self, values: Tensor, gaps: tuple[int, ...]) -> Tensor:
         return window_sum(values, gaps).div_(window_sum(self.inside, gaps).clamp_(min=1))
