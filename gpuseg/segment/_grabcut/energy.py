@@ -10,14 +10,9 @@ from gpuseg._core.neighbours import OFFSETS, Offsets, neighbour_slices
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.cluster import Mixture, gaussian_mixture
 from gpuseg.graph._min_cut.min_cut import source_side
+from gpuseg.segment._grabcut.tuning import TUNING
 
 CONNECTIVITY = {2: 8, 3: 6}  # of images and of volumes
-COMPONENTS = 5
-SAMPLES = 1024  # of each side, for each fit
-EM_STEPS = 2  # for each cut: the fit goes on from the last one
-DITHER = 0.04  # noise on the samples, in units of the colours' spread: no component is narrower
-FULL_COVARIANCE_CHANNELS = 12  # more have too many covariances for the samples
-CERTAINTY = 8  # the most that a colour says, in nats
 QUANTUM = 1 / 32  # of a capacity, in nats
 
 
@@ -32,16 +27,17 @@ class ColorModels(NamedTuple):
     ) -> "ColorModels":
         """Fit (B, C, *size) colours, sampled evenly in proportion to two (B, *size) weights."""
         count, channels = colors.shape[:2]
-        draws = uniform_draws(seed, channels + 1, SAMPLES, device=colors.device)
-        places = (draws[0] + torch.arange(SAMPLES, device=colors.device)) / SAMPLES
+        draws = uniform_draws(seed, channels + 1, TUNING.samples, device=colors.device)
+        places = (draws[0] + torch.arange(TUNING.samples, device=colors.device)) / TUNING.samples
         index = torch.cat([choose(side.flatten(1).float(), places) for side in (object, background)], 1)
         samples = colors.flatten(2).gather(2, index[:, None].expand(-1, channels, -1))
-        samples = samples.mT.reshape(2 * count, SAMPLES, channels) + (draws[1:].T - 0.5) * (DITHER * math.sqrt(12))
+        noise = (draws[1:].T - 0.5) * (TUNING.dither * math.sqrt(12))
+        samples = samples.mT.reshape(2 * count, TUNING.samples, channels) + noise
         mixtures = gaussian_mixture(
             samples.float(),
-            COMPONENTS,
-            covariance="full" if channels <= FULL_COVARIANCE_CHANNELS else "diag",
-            max_iter=EM_STEPS if start else 3 * EM_STEPS,
+            TUNING.components,
+            covariance="full" if channels <= TUNING.full_covariance_channels else "diag",
+            max_iter=TUNING.em_steps,
             seed=seed,
             init=start.mixtures if start else "k-means++",
         )
@@ -53,7 +49,7 @@ class ColorModels(NamedTuple):
         object, background = (
             Mixture(*(field[2 * items + side] for field in self.mixtures)).log_density(points) for side in (0, 1)
         )
-        return (object - background).clamp_(-CERTAINTY, CERTAINTY).view(len(colors), *colors.shape[2:])
+        return (object - background).clamp_(-TUNING.certainty, TUNING.certainty).view(len(colors), *colors.shape[2:])
 
 
 def link_offsets(axes: int) -> Offsets:

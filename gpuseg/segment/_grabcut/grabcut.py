@@ -18,11 +18,7 @@ from gpuseg.ops.elementary import product
 from gpuseg.segment._grabcut.hints import BACKGROUND, OBJECT, checked_boxes, checked_marks
 from gpuseg.segment._grabcut.levels import Settings, iterate, pyramid, refine
 from gpuseg.segment._grabcut.scene import Scene, along, any_of, bounds_of, enlarged, filled, windows
-
-COARSE_CELLS = 128**2  # the most that a box has while the iterations run
-MARGIN = 0.1  # of a box's side: the background is learnt from this far around it
-LEAST_MARGIN = 4
-ROOM = 0.25  # of its side, left around an object that scribbles alone have found
+from gpuseg.segment._grabcut.tuning import TUNING
 
 
 @compilable(masks_of_images)
@@ -105,17 +101,17 @@ def _locate(scene: Scene, settings: Settings) -> Tensor:
         mask, _ = iterate(scenes[-1], False, settings)
         found |= _placed(enlarged(mask, scenes[0].present.shape[1:], 2 ** (len(scenes) - 1)), window, found)
     bounds = bounds_of(found)
-    return torch.where(any_of(scene.object).view(-1, 1, 1), _widened(bounds, ROOM, whole), whole)
+    return torch.where(any_of(scene.object).view(-1, 1, 1), _widened(bounds, TUNING.room, whole), whole)
 
 
 def _pyramids(scene: Scene, bounds: Tensor) -> Iterator[tuple[tuple[Tensor, Tensor], list[Scene]]]:
     """Yield the items and starts of the windows around the bounds, and their pyramid, for each depth of pyramid."""
     whole = bounds_of(scene.present)
     bounds = bounds.clamp(whole[:, :1], whole[:, 1:])
-    around = _widened(bounds, MARGIN, whole)
+    around = _widened(bounds, TUNING.margin, whole)
     strides = 2 ** torch.arange(28, device=bounds.device)[:, None]
     cells = product((bounds.diff(dim=1) + strides - 1) // strides)  # (B, halvings)
-    halvings = (cells > COARSE_CELLS).sum(1)
+    halvings = (cells > TUNING.coarse_cells).sum(1)
     for count in halvings.unique().tolist():
         items = (halvings == count).nonzero()[:, 0]
         starts = around[items, :1]
@@ -129,7 +125,7 @@ def _pyramids(scene: Scene, bounds: Tensor) -> Iterator[tuple[tuple[Tensor, Tens
 
 def _widened(bounds: Tensor, share: float, limits: Tensor) -> Tensor:
     """Move (B, 2, axes) bounds outwards by a share of their mean side, but not past the limits."""
-    margin = (bounds.diff(dim=1).double().mean(2, keepdim=True) * share).long().clamp_(min=LEAST_MARGIN)
+    margin = (bounds.diff(dim=1).double().mean(2, keepdim=True) * share).long().clamp_(min=TUNING.least_margin)
     return (bounds + torch.cat([-margin, margin], 1)).clamp(limits[:, :1], limits[:, 1:])
 
 

@@ -20,15 +20,9 @@ from gpuseg.segment._grabcut.energy import (
 )
 from gpuseg.segment._grabcut.scene import Scene, any_of, enlarged, halve, windows
 from gpuseg.segment._grabcut.start import first_guess
+from gpuseg.segment._grabcut.tuning import TUNING
 
-STRENGTH = 0.12  # of a link on flat ground, in nats for each cell of the box's side: scale does not matter
-FINE_STRENGTH = 8  # of a link along the outline
-CHROMA_GAIN = 2  # shading and shadows change brightness far more than hue
-LEAST_SHARE = 0.02  # of what may be the object: a smaller result has collapsed, and is cut again with weaker links
-SMALL_PART = 0.1  # of the largest part
-BAND = 3  # cells of the coarser level that are undecided on each side of its outline
-INERTIA = 0.5  # nats for the coarser level's answer
-TILE, HALO = 24, 4
+TILE, HALO = 24, 4  # pixels: the side of a piece of the band that is cut alone, and of its overlap
 TILE_BYTES_PER_PIXEL = 200
 
 
@@ -50,7 +44,7 @@ def pyramid(scene: Scene, halvings: int) -> list[Scene]:
     for level in scenes:
         level.colors.sub_(mean.float()).div_(spread)
         grey = level.colors.sum(1, keepdim=True) / colors.shape[1]
-        level.colors.sub_(grey).mul_(CHROMA_GAIN).add_(grey).mul_(level.present[:, None])
+        level.colors.sub_(grey).mul_(TUNING.chroma_gain).add_(grey).mul_(level.present[:, None])
     return scenes
 
 
@@ -60,17 +54,17 @@ def iterate(scene: Scene, boxed: bool, settings: Settings) -> tuple[Tensor, Colo
     items = torch.arange(len(free), device=free.device)
     squares, linked = contrasts(scene.colors, scene.present)
     area = (scene.present & ~scene.background).flatten(1).sum(1).float()
-    strength = STRENGTH * settings.smoothness * area.double().pow(1 / axes).float()
+    strength = TUNING.strength * settings.smoothness * area.double().pow(1 / axes).float()
     costs = link_costs(squares, linked, mean_where(squares, linked), strength)
     prior, object, background, possible = first_guess(scene, squares, linked, boxed, settings.seed)
     marked = any_of(scene.object)
-    least = torch.where(marked.flatten(), 0, LEAST_SHARE * possible.flatten(1).sum(1))
+    least = torch.where(marked.flatten(), 0, TUNING.least_share * possible.flatten(1).sum(1))
     models = None
     for _ in range(settings.iterations):
         models = ColorModels.fit(scene.colors, object, background, settings.seed, models)
         odds = models.log_odds(scene.colors, items) + prior
         mask = cheapest_mask(odds, costs, free, scene.object)
-        for weakening in (4, 16):
+        for weakening in TUNING.weakenings:
             if not (collapsed := (mask.flatten(1).sum(1) < least).view_as(marked)).any():
                 break
             mask = cheapest_mask(odds, costs / weakening, free & collapsed, mask)
@@ -86,7 +80,7 @@ def _without_stray_parts(mask: Tensor, marks: Tensor, boxed: bool) -> Tensor:
     parts = connected_parts(mask.long() - 1, CONNECTIVITY[mask.ndim - 1]).flatten(1) + 1  # 0 is the background
     blank = parts.new_zeros(len(parts), parts.shape[1] + 1)
     areas, marked = (blank.scatter_add(1, parts, pixels.flatten(1).long()) for pixels in (mask, marks))
-    large = areas >= SMALL_PART * areas.amax(1, keepdim=True).double()
+    large = areas >= TUNING.small_part * areas.amax(1, keepdim=True).double()
     kept = (marked > 0) | (large if boxed else large & ~any_of(marked > 0))
     return mask & kept.gather(1, parts).view_as(mask)
 
@@ -96,10 +90,11 @@ def refine(
 ) -> tuple[Tensor, ColorModels]:
     """Double the size of (B, ...) masks, and decide the pixels near their outlines afresh."""
     size = tuple(scene.present.shape[1:])
-    band = dilated(coarse, BAND) & dilated(coarse_present & ~coarse, BAND)
+    band = dilated(coarse, TUNING.band) & dilated(coarse_present & ~coarse, TUNING.band)
     mask = enlarged(coarse, size)
     overruled = (scene.object & ~mask) | (scene.background & mask)  # marks too fine for the coarser level
-    band = enlarged(band | dilated(halve(overruled, torch.logical_or, len(size)), BAND), size) & scene.free
+    band |= dilated(halve(overruled, torch.logical_or, len(size)), TUNING.band)
+    band = enlarged(band, size) & scene.free
     mask = (mask & scene.free) | scene.object
     rest = scene.present & ~mask
     object, background = (torch.where(any_of(side), side, scene.present) for side in (mask, rest))
@@ -123,8 +118,8 @@ def _cut_in_tiles(scene: Scene, mask: Tensor, band: Tensor, models: ColorModels,
         colors, present, before, free = (
             windows(part, items, TILE * tiles[:, 1:], (TILE + 2 * HALO,) * axes) for part in maps
         )
-        odds = models.log_odds(colors, items) + INERTIA * (2 * before.float() - 1)
-        strength = typical.new_full((1,), FINE_STRENGTH * smoothness)
+        odds = models.log_odds(colors, items)
+        strength = typical.new_full((1,), TUNING.fine_strength * smoothness)
         after = cheapest_mask(odds, link_costs(*contrasts(colors, present), typical[items], strength), free, before)
         _tiles(result)[tiles.unbind(1)] = after[:, *[slice(HALO, -HALO)] * axes]
     return result[:, *map(slice, size)]

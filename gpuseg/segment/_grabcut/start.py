@@ -8,16 +8,10 @@ from torch import Tensor
 from gpuseg.segment._grabcut.backdrop import plain_ground
 from gpuseg.segment._grabcut.energy import ColorModels, mean_where
 from gpuseg.segment._grabcut.scene import Scene, along, any_of, bounds_of, filled
+from gpuseg.segment._grabcut.tuning import TUNING
 
-SWEEPS = 3  # each lets a path turn once along every axis
-FLAT_STEP, STEEPEST_STEP = 3, 4000  # what a step costs, where one across a mean contrast costs about 64
+MEAN_STEP, STEEPEST_STEP = 64, 4000  # distances are whole numbers: the cost across a mean contrast, and the most
 FAR = 2**40
-RIM_SHARE = 0.6  # how far the box's rim counts as background where the picture ends
-EVEN_DEPTH = 0.95  # times the mean depth: here both sides are as likely
-EVEN_RARITY = 0.7  # and likewise for a colour that is twice as common in the box as around it
-CENTER_ODDS, RARITY_ODDS = 0.25, 0.4
-SHARPNESS = 4  # of the guess, when it picks the first samples
-GROUND_ODDS = -3  # of a pixel in the colour of a plain ground, wherever it lies
 
 
 class Guess(NamedTuple):
@@ -43,22 +37,22 @@ def first_guess(scene: Scene, squares: Tensor, linked: Tensor, boxed: bool, seed
     # A box says that the object is deep inside it (Wei et al., ECCV 2012), central, and coloured unlike its rim.
     to_rim = _distances(steps, scene.background | rim)
     depths = [depth / mean_where(depth, allowed).clamp_(min=1) for depth in (to_background, to_rim)]
-    centrality = 1 - _squared_radii(bounds, size) / (0.4 * len(size))
-    prior = depths[0].lerp(depths[1], RIM_SHARE).clamp_(max=2) - EVEN_DEPTH + CENTER_ODDS * centrality
-    models = ColorModels.fit(scene.colors, allowed, scene.background + RIM_SHARE * rim.float(), seed, None)
-    rarity = models.log_odds(scene.colors, torch.arange(len(rim), device=rim.device)) - EVEN_RARITY
-    guess = prior + RARITY_ODDS * rarity.clamp_(-2, 2)
+    centrality = 1 - _squared_radii(bounds, size) / (TUNING.even_radius * len(size))
+    prior = depths[0].lerp(depths[1], TUNING.rim_share) - 1 + TUNING.center_odds * centrality
+    models = ColorModels.fit(scene.colors, allowed, scene.background + TUNING.rim_share * rim.float(), seed, None)
+    rarity = models.log_odds(scene.colors, torch.arange(len(rim), device=rim.device)) - TUNING.even_rarity
+    guess = prior + TUNING.rarity_odds * rarity.clamp_(-2, 2)
 
     # Marks on the object say that it is nearer to them than to the background (Bai and Sapiro, ICCV 2007).
     if marked.any():
         to_object = _distances(steps, scene.object)
         nearness = (to_background - to_object) / (to_background + to_object).clamp_(min=1)
         prior = torch.where(marked, prior + nearness if boxed else nearness, prior)
-        guess = torch.where(marked, guess + nearness if boxed else 3 * nearness, guess)
+        guess = torch.where(marked, guess + nearness if boxed else TUNING.nearness_odds * nearness, guess)
 
     ground = plain_ground(scene, squares, torch.where(any_of(known), known, scene.present))  # 2x2 pixels have no rim
-    prior, guess = prior.masked_fill(ground, GROUND_ODDS), guess.masked_fill(ground, GROUND_ODDS)
-    chance = torch.where(scene.free, guess.mul_(SHARPNESS).sigmoid_(), scene.object)
+    prior, guess = prior.masked_fill(ground, TUNING.ground_odds), guess.masked_fill(ground, TUNING.ground_odds)
+    chance = torch.where(scene.free, guess.mul_(TUNING.sharpness).sigmoid_(), scene.object)
     return Guess(prior, chance.square() * scene.present, (1 - chance).square() * scene.present, allowed & ~ground)
 
 
@@ -67,15 +61,16 @@ def _step_costs(squares: Tensor, linked: Tensor) -> Tensor:
     axes = squares.ndim - 2
     contrast, linked = squares[:, :axes].sqrt(), linked[:, :axes]
     texture = mean_where(contrast.sqrt(), linked).square()  # close to the median
-    steps = (contrast - texture).clamp_(min=0).mul_(64 / mean_where(contrast, linked).clamp_(min=1e-6))
-    return steps.add_(FLAT_STEP).clamp_(max=STEEPEST_STEP).masked_fill_(~linked, STEEPEST_STEP).long()
+    steps = (contrast - texture).clamp_(min=0).mul_(MEAN_STEP / mean_where(contrast, linked).clamp_(min=1e-6))
+    steps += TUNING.flat_step * MEAN_STEP
+    return steps.clamp_(max=STEEPEST_STEP).masked_fill_(~linked, STEEPEST_STEP).long()
 
 
 def _distances(steps: Tensor, seeds: Tensor) -> Tensor:
     """Return the (B, *size) cost of the cheapest path from the seeds. A straight run is one running minimum."""
     distance = ~seeds * FAR
     mileposts = {-1 - order: step.cumsum(-1 - order) - step for order, step in enumerate(steps.unbind(1))}
-    for _ in range(SWEEPS):
+    for _ in range(TUNING.sweeps):
         for axis, milepost in mileposts.items():
             distance = (distance - milepost).cummin(axis).values + milepost
             distance = (distance + milepost).flip(axis).cummin(axis).values.flip(axis) - milepost
