@@ -24,7 +24,7 @@ ROWS = [  # top to bottom
 ROW_OF = {name: depth for depth, row in enumerate(ROWS) for name in row}
 OUTSIDE_WORLD = set().union(*ROWS[:3])
 INNER_DEPENDENCIES = {"torch", "kornia", "threadpoolctl", "gpuseg", *sys.stdlib_module_names}
-MAY_USE_NUMPY = {"cluster/_dendrogram.py", "cluster/matrix_rounds.py"}  # to name a type, and to allocate
+MAY_USE_NUMPY = {"cluster/_dendrogram.py", "cluster/_linkage/matrix_rounds.py"}  # to name a type, and to allocate
 
 
 def imports_of(source):
