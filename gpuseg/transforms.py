@@ -6,6 +6,7 @@ Such an image becomes a dict, so that it can carry its "segments".
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,11 +17,12 @@ from torchvision import tv_tensors
 from gpuseg import regions, segment
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_flag
+from gpuseg._core.ranges import PICTURE_WINDOW
 from gpuseg._prefetch import lane_for, prefetched
 from gpuseg._samples import Fields, Normalization, as_mask, each, field, keeps, pixels, updated
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.io.results.stored import StoredLabels
-from gpuseg.jobs._methods import labelling_function
+from gpuseg.segment.internal import hierarchy
 
 __all__ = ["FILL", "AddRegionGraph", "AddSegments", "Prefetch", "RelabelSegments", "WithSegments"]
 
@@ -53,7 +55,7 @@ class AddSegments(_SegmentsTransform):
         image_key, key: where the image is, and where the labels go.
         mask_key: where the sample holds a mask of the pixels to segment, which are those other than 0.
         mean, std: those of a `Normalize` that came before, which is undone for the method alone. Each is a number,
-            or one for each channel.
+            or one for each channel. Numbers in 0-255 units make that the method's default `value_range`.
         options: the keyword arguments of `method`.
 
     >>> import torch
@@ -76,13 +78,17 @@ class AddSegments(_SegmentsTransform):
         super().__init__(image_key, key)
         if not callable(method):
             raise TypeError(f"method must be a function, such as gpuseg.segment.slic, got {method!r}")
-        self.method = labelling_function("hierarchy") if method is segment.hierarchy else method
+        self.method = hierarchy if method is segment.hierarchy else method
         self.mask_key, self.options = mask_key, options
         self.normalization = None if mean is None and std is None else Normalization.checked(mean, std)
         try:  # now, rather than in a worker once training has begun
             inspect.signature(self.method).bind_partial(None, **options)
         except TypeError as error:
             raise TypeError(f"options must be those of {self._method_name}, which {error}") from None
+        takes_range = method is segment.hierarchy or "value_range" in inspect.signature(method).parameters
+        is_preset = isinstance(method, partial) and "value_range" in method.keywords
+        if takes_range and not is_preset and options.get("value_range") is None and _in_8_bit_units(self.normalization):
+            self.options = options | {"value_range": (0, 255)}  # or a dark photograph's floats would be stretched
 
     @property
     def _method_name(self) -> str:
@@ -100,6 +106,11 @@ class AddSegments(_SegmentsTransform):
     def extra_repr(self) -> str:
         settings = (self.normalization._asdict() if self.normalization else {}) | self.options
         return ", ".join([self._method_name, *(f"{name}={value!r}" for name, value in settings.items())])
+
+
+def _in_8_bit_units(normalization: Normalization | None) -> bool:
+    numbers = (*normalization.mean, *normalization.std) if normalization else (0,)
+    return min(numbers) >= 0 and PICTURE_WINDOW[1] < max(numbers) <= 255
 
 
 class RelabelSegments(_SegmentsTransform):

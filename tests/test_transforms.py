@@ -196,3 +196,9 @@ def test_a_known_normalisation_is_undone(shape):
 def test_a_normalisation_that_does_not_fit_is_refused(options, image, message):
     with pytest.raises((TypeError, ValueError), match=message):
         transforms.AddSegments(**options)({"image": image})
+
+
+def test_a_normalisation_in_8_bit_units_sets_the_range():
+    dark = scenes(1, 3, 20, 24)[0] // 3
+    sample = transforms.AddSegments(mean=128, std=64)({"image": (dark - 128.0) / 64})
+    assert sample["segments"].equal(segment.felzenszwalb(dark))

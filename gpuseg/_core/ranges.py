@@ -20,7 +20,8 @@ FEATURE_WINDOW = (-16.0, 16.0)
 USUAL_WHITES = (255, 65535)
 PIXELS_PER_OUTLIER = 2000
 SPOT, PIXELS_PER_SPOT_PIXEL = 16, 500  # a small image may still lose one saturated spot, unless that is much of it
-NOISE_STEP = 1 / 8  # of the span: the median step between neighbours is 1/5 in plain noise, and 1/15 in a noisy scan
+WIDE_GAP = 4  # times the span that remains
+LEAST_REMAINDER = 10  # with under one pixel in so many, it is a few objects on a ground, and not a padded picture
 
 
 def check_value_range(value: object) -> tuple[float, float] | None:
@@ -56,7 +57,7 @@ def find_limits(
         return unless_own(given, images.dtype)
     if has_fixed_range(images.dtype) or not len(images):
         return None
-    return _limits_of_spans(_spans(images, mask), images.dtype, channels)
+    return limits_of_spans(find_spans(images, mask)[0], images.dtype, channels)
 
 
 def has_fixed_range(dtype: torch.dtype) -> bool:
@@ -70,57 +71,112 @@ def unless_own(given: Limits, dtype: torch.dtype) -> Limits:
 
 def in_unit_window(low: float, high: float, channels: int) -> bool:
     """Whether floats from `low` to `high` are taken to have 0 as black and 1 as white."""
-    least, most = _unit_window(channels)
+    least, most = unit_window(channels)
     return least <= low and high <= most
 
 
-def _unit_window(channels: int) -> tuple[float, float]:
+def unit_window(channels: int) -> tuple[float, float]:
     return PICTURE_WINDOW if channels in (1, 3) else FEATURE_WINDOW
 
 
 def settle(images: Tensor, mask: Tensor | None) -> Tensor:
     """Return the (B, 2) float64 black and white of finite (B, C, *size) images, without waiting for the device."""
-    return _limits_of_spans(_spans(images, mask), images.dtype, images.shape[1])
+    return limits_of_spans(find_spans(images, mask)[0], images.dtype, images.shape[1])
 
 
-def _limits_of_spans(spans: Tensor, dtype: torch.dtype, channels: int) -> Tensor:
-    """Return the (..., 2) black and white for (..., 2) float64 spans. Each rule below overrides those before it."""
+def limits_of_spans(spans: Tensor, dtype: torch.dtype, channels: int, *, as_flat: bool = False) -> Tensor:
+    """Return the (..., 2) black and white for (..., 2) float64 spans. Each rule below overrides those before it.
+
+    With `as_flat`, the spans are those of noise, which is not to be stretched.
+    """
     low, high = spans.unbind(-1)
     black, width = low, high - low
-    flat = width == 0
-    white = torch.where(flat, low + 1, high)
+    flat = (width == 0) | as_flat
+    white = torch.where(flat, low + 1 + width * USUAL_WHITES[0], high)
     for usual in reversed(USUAL_WHITES):
         fits = (low >= 0) & (high <= usual) & ((width >= usual / 2) | (flat & (usual >= WHITE.get(dtype, 1))))
         black, white = black.masked_fill(fits, 0), white.masked_fill(fits, usual)
     if dtype.is_floating_point:
-        least, most = _unit_window(channels)
+        least, most = unit_window(channels)
         fits = (low >= least) & (high <= most)
         black, white = black.masked_fill(fits, 0), white.masked_fill(fits, 1)
     return torch.stack([black, white], -1)
 
 
-def _spans(images: Tensor, mask: Tensor | None) -> Tensor:
-    """Return the (B, 2) float64 lowest and highest value of each image, less its outliers; zeros if it has no pixel.
+def find_spans(images: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the (B, 2) float64 span of each image, zeros if it has no pixel, and (B,) whether it shows a picture.
 
-    Outliers are lone pixels, and then a few more at each end. If only a flat or noisy ground would be left, they
-    are the picture: the second kind is kept, and if need be the first.
+    Left out are constant channels, groups beyond a gap, lone pixels, and then a few more at each end. If only a flat
+    or noisy ground would be left, they are the picture: the last kind is kept, and if need be the lone pixels.
     """
     exact_in_float32 = images.itemsize <= 2 or images.dtype == torch.float32
     values = images.detach().to(torch.float32 if exact_in_float32 else torch.float64)
-    ends = torch.stack([values.amin(1).neg_(), values.amax(1)], 1)  # (B, 2, *size): both ends are sought as maxima
-    inside = torch.ones_like(ends[:, 0], dtype=torch.bool) if mask is None else mask
+    inside = torch.ones_like(values[:, 0], dtype=torch.bool) if mask is None else mask
+    ends = _ends(values, values)
     if images.dtype.is_signed and not images.is_floating_point() and images.itemsize > 1:
         inside = inside & (ends[:, 0] != -float(torch.iinfo(images.dtype).min))  # padding, however much of it
+    # An 8-bit picture in a wider type is judged as it would be in uint8, white frames and captions included.
+    is_byte = (ends == ends.round()).all(1) & (ends[:, 0] <= 0) & (ends[:, 1] <= USUAL_WHITES[0])
+    is_deep = _spread((inside & ~is_byte).flatten(1).any(1), inside)
+    if values.shape[1] > 1:
+        varies = _highest(values, inside) > -_highest(-values, inside)
+        unused = _spread(~varies & varies.any(1, keepdim=True), values) & is_deep[:, None]
+        ends = _ends(values.masked_fill(unused, torch.inf), values.masked_fill(unused, -torch.inf))
+    ends.masked_fill_(~inside[:, None], -torch.inf)
+    levelled = _without_lone_peaks(ends)
+    for _ in range(2):  # padding and a hot column may lie at very different distances
+        inside = inside & ~(_beyond_a_gap(ends, levelled, inside) & is_deep)
     ends.masked_fill_(~inside[:, None], -torch.inf)
 
     room, pixels = math.prod(inside.shape[1:]), inside.flatten(1).sum(1)
     outliers = (pixels // PIXELS_PER_SPOT_PIXEL).clamp_(max=SPOT).maximum(pixels // PIXELS_PER_OUTLIER)
     ranked = _without_lone_peaks(ends).flatten(2).topk(min(room, max(room // PIXELS_PER_OUTLIER, SPOT) + 1)).values
     span = ranked.gather(2, outliers.view(-1, 1, 1).expand(-1, 2, 1))[..., 0]
-    width = span.sum(1, keepdim=True)
-    span = torch.where((width > 0) & ~_is_noise(ends[:, 1], width), span, ranked[..., 0])
+    is_picture = _is_picture(ends, inside & _within(ends, span))
+    span = torch.where(is_picture[:, None], span, ranked[..., 0])
+    is_picture = is_picture | _is_picture(ends, inside & _within(ends, span))
     span = torch.where(span.sum(1, keepdim=True) > 0, span, ends.flatten(2).amax(2)).double().nan_to_num_(neginf=0)
-    return torch.stack([-span[:, 0], span[:, 1]], 1)
+    return torch.stack([-span[:, 0], span[:, 1]], 1), is_picture
+
+
+def _ends(lows: Tensor, highs: Tensor) -> Tensor:
+    """Return (B, 2, *size): each pixel's lowest channel, negated so that both ends are maxima, and its highest."""
+    return torch.stack([lows.amin(1).neg_(), highs.amax(1)], 1)
+
+
+def _spread(values: Tensor, maps: Tensor) -> Tensor:
+    return values.view(*values.shape, *[1] * (maps.ndim - values.ndim))
+
+
+def _highest(maps: Tensor, chosen: Tensor) -> Tensor:
+    """Return the (B, N) maxima of (B, N, *size) maps over the (B, *size) chosen pixels."""
+    return maps.where(chosen[:, None], -torch.inf).flatten(2).amax(2)
+
+
+def _within(ends: Tensor, span: Tensor) -> Tensor:
+    below = ends <= _spread(span, ends)
+    return below[:, 0] & below[:, 1]
+
+
+def _beyond_a_gap(ends: Tensor, levelled: Tensor, inside: Tensor) -> Tensor:
+    """Return the (B, *size) pixels that an empty stretch of values parts from a picture: padding, defects, lamps.
+
+    The gap must be several times the picture's span, or just wider than it if all beyond is one fill value. So the
+    picture lies in the lower, middle or upper half of the values, and no sort is needed to find it.
+    """
+    whole, pixels = _highest(levelled, inside), inside.flatten(1).sum(1)
+    quarter = whole.sum(1) / 4
+    best, most = inside, torch.zeros_like(pixels)
+    for below in range(3):
+        kept = inside & _within(levelled, whole - torch.stack([below * quarter, (2 - below) * quarter], 1))
+        span, count = _highest(levelled, kept), kept.flatten(1).sum(1)
+        reach, others = (levelled - _spread(span, levelled)).amax(1, keepdim=True), inside & ~kept
+        gap, farthest, width = -_highest(-reach, others)[:, 0], _highest(reach, others)[:, 0], span.sum(1)
+        is_apart = (width > 0) & (gap > width.where(gap == farthest, width * WIDE_GAP))
+        is_better = is_apart & (count > most) & (count * LEAST_REMAINDER >= pixels)
+        best, most = kept.where(_spread(is_better, kept), best), count.where(is_better, most)
+    is_picture = _is_picture(ends, best & _within(ends, _highest(levelled, best)))
+    return inside & ~best & _spread(is_picture, inside)
 
 
 def _without_lone_peaks(maps: Tensor) -> Tensor:
@@ -133,8 +189,13 @@ def _without_lone_peaks(maps: Tensor) -> Tensor:
     return around.clamp_max_(maps)
 
 
-def _is_noise(maps: Tensor, width: Tensor) -> Tensor:
-    """Return (B, 1): whether most neighbours in the rows of (B, *size) maps, -inf outside the mask, differ widely."""
-    steps = maps.diff().abs_().flatten(1)
-    pairs = (steps < torch.inf).sum(1, keepdim=True)
-    return 2 * (steps <= width * NOISE_STEP).sum(1, keepdim=True) < pairs
+def _is_picture(ends: Tensor, chosen: Tensor) -> Tensor:
+    """Return (B,): whether the chosen pixels of (B, 2, *size) maps are neither flat nor noise.
+
+    Split at the middle of their values, a picture's neighbours differ less than half as often as they would by chance.
+    """
+    middle = (_highest(ends, chosen) - _highest(-ends, chosen)) / 2
+    is_high, paired = ends > _spread(middle, ends), (chosen[..., 1:] & chosen[..., :-1])[:, None]
+    left, right = is_high[..., :-1] & paired, is_high[..., 1:] & paired
+    pairs, lefts, rights, changes = (each.flatten(2).sum(2) for each in (paired, left, right, left ^ right))
+    return (2 * changes * pairs < lefts * (pairs - rights) + rights * (pairs - lefts)).any(1)

@@ -161,3 +161,18 @@ def test_a_normalised_photograph_keeps_its_regions(data):
     plain, normalised = (segment.hierarchy(one).cut(level=0.4) for one in (image, (image / 255 - mean) / std))
     assert abs(normalised.max() - plain.max()) <= 8
     assert metrics.covering(normalised, plain) > 0.7
+
+
+@pytest.mark.parametrize("fill", [-32768, -32767, -9999, -3024, 65535])
+@pytest.mark.parametrize("rows", [1, 70])
+def test_values_beyond_a_gap_are_left_out(fill, rows):
+    image = steps(-900, 1100).clone()
+    image[:, :rows] = fill
+    assert limits(image) == [-900, 1100]
+
+
+def test_a_lamp_and_a_constant_channel_are_left_out():
+    image = steps(0.1, 0.9, channels=3).clone()
+    image[:, 10:20, 10:20] = 200
+    assert limits(image) == [0, 1]
+    assert limits(torch.cat([steps(0, 4000, channels=3), steps(65535, 65535)])) == [0, 4000]

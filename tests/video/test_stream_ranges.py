@@ -89,3 +89,21 @@ def test_format_1_loads_with_the_range_of_the_dtype(make):
     expected(twelve_bit(FILM[:6]))
     assert loaded(twelve_bit(FILM[6:])).equal(expected(twelve_bit(FILM[6:])))
     torch.testing.assert_close(loaded.state_dict(), expected.state_dict())
+
+
+@pytest.mark.parametrize("opening", ["shutter", "speck", "fade"])
+def test_a_dark_opening_does_not_set_the_range(opening):
+    frames = FRAMES[:1].repeat(12, 1, 1, 1) * 16.0
+    if opening == "shutter":
+        frames[0].normal_(100, 2, generator=torch.Generator().manual_seed(0))
+    elif opening == "speck":
+        frames[0] = 0
+        frames[0, :, 5, 5] = 1
+    else:
+        frames *= torch.linspace(0.01, 1, 12).view(-1, 1, 1, 1)
+    frames, model, expected = frames.to(torch.uint16), RunningAverage(), RunningAverage()
+    for clip in frames.split(5):
+        model(clip)
+        model = reloaded(model)
+    expected(frames[-1:])
+    assert model.state_dict()["value_range"].equal(expected.state_dict()["value_range"])
