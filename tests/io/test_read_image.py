@@ -236,3 +236,14 @@ def test_write_picture(tmp_path, device):
         io.write_picture(tmp_path / "b.png", ramp.permute(1, 2, 0))
     with pytest.raises(ValueError, match="65,500"):
         io.write_picture(tmp_path / "b.jpg", torch.zeros(3, 1, 65501, dtype=torch.uint8))
+
+
+def test_a_jpeg_needs_all_of_its_scan_but_not_its_end_marker(tmp_path):
+    path = tmp_path / "a.jpg"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)).save(path)
+    data, whole = path.read_bytes(), io.read_image(path)
+    path.write_bytes(data[:-2])
+    assert io.read_image(path).equal(whole)
+    path.write_bytes(data[:-6])
+    with pytest.raises(ValueError, match="truncated"):
+        io.read_image(path)

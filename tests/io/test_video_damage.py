@@ -158,3 +158,23 @@ def test_a_change_of_depth_keeps_the_first_and_the_brightness(formats):
         frames = read("a.h264")[0]
     levels = frames.float() / (257 if "10" in formats[0] else 1)
     assert len(frames) == 10 and (levels - SHOTS[20]).abs().mean((1, 2, 3)).max() < 4
+
+
+@pytest.mark.parametrize("trailer", [b"\n", bytes(100)])
+def test_bytes_after_a_transport_stream_are_not_a_cut(trailer):
+    path = write("h264.ts")
+    path.write_bytes(path.read_bytes() + trailer)
+    assert len(read(path)[0]) == 60
+
+
+@pytest.mark.parametrize(("name", "filler"), [("wmv2.wmv", bytes(4000)), ("mpeg4.avi", b"")], ids=["wmv", "avi"])
+def test_frames_lost_from_the_middle_give_a_note(name, filler):
+    path = write(name)
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2] + filler + data[len(data) // 2 + 4000 :])
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert 40 < len(read(path)[0]) < 60
+
+
+def test_a_bare_hevc_stream_is_read():
+    assert len(read(write_video(Path("a.hevc"), NOISY[:12], **CODECS["hevc.ts"]))[0]) == 12

@@ -9,11 +9,12 @@ from imagecodecs import jpeg8_decode
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from gpuseg.io._files import check_size
+from gpuseg.io.files import check_size
 from gpuseg.io.images.exif import orientation_in
 from gpuseg.io.images.raster import Raster, stretch
 
 START, END = b"\xff\xd8", b"\xff\xd9"
+FILLERS = (b"\0" * 16, b"\xaa" * 16)
 
 
 class _Header(JpegImageFile):
@@ -52,8 +53,13 @@ def decode(data: bytes) -> Raster:
     if is_closed and header.mode != "CMYK":
         # Pillow's pixels in two thirds of the time, and at any depth, but blind to truncation
         pixels = stretch(jpeg8_decode(data), 2**header.depth - 1)
-    elif header.depth == 8:
+    elif is_closed and header.depth == 8:
         pixels = _decode_with_pillow(data, header)
+    elif header.depth == 8:
+        # The decoder reads a few bytes ahead. The picture is whole if it does not depend on what they are.
+        pixels, again = (_decode_with_pillow(data + filler, header) for filler in FILLERS)
+        if not np.array_equal(pixels, again):
+            raise ValueError("the file is truncated or damaged")
     else:
         raise ValueError("the file is truncated")
     return Raster(np.atleast_3d(pixels), None, orientation_in(header.info), False)

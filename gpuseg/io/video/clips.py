@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg.io._files import FilePath, is_tiff
+from gpuseg.io.files import FilePath, is_tiff
 from gpuseg.io.video import folder as from_folder
 from gpuseg.io.video import tiff
 from gpuseg.io.video.frame import Decoded, Flaw, TimedFrame
@@ -85,7 +85,7 @@ class Video(Iterator[Clip]):
     @property
     def damaged(self) -> bool:
         """Whether frames were found damaged or lost so far."""
-        return Flaw.DAMAGE in self._flaws or Flaw.LOST_END in self._flaws
+        return any(flaw in self._flaws for flaw in (Flaw.DAMAGE, Flaw.LOST_END, Flaw.LOST_SOME))
 
     def close(self) -> None:
         """Release the file. No more clips come."""

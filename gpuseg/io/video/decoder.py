@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 
 import av
 from av.container import InputContainer
@@ -21,8 +22,8 @@ class Frames:
     belong before them.
     """
 
-    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
-        self._packets, self._decoder = Packets(container, stream), stream.codec_context
+    def __init__(self, container: InputContainer, stream: av.VideoStream, path: Path) -> None:
+        self._packets, self._decoder = Packets(container, stream, path), stream.codec_context
         self._longest_step = frame_step(stream) * 3 / 2 / (stream.time_base or 1)
         self._lost = False  # since the last frame
         self._suspects = self._last_pts = 0
@@ -58,6 +59,11 @@ class Frames:
     def lost_its_end(self) -> bool:
         """Whether, after the pass, frames are missing that no later frame could report."""
         return self._lost or self._packets.ends_early()
+
+    @property
+    def lost_some(self) -> bool:
+        """Whether, after the pass, frames are missing from a place that is not known."""
+        return self._packets.lacks_frames
 
     def _decode(self, packet: av.Packet | None) -> tuple[list[tuple[av.VideoFrame, bool]], bool]:
         """Return the frames that a packet brings out, and whether the decoder refused it."""

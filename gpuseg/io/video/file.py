@@ -13,16 +13,17 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
-from gpuseg.io._files import check_size
+from gpuseg.io.files import check_size
 from gpuseg.io.images.raster import stretch, upright
 from gpuseg.io.video.decoder import Frames
 from gpuseg.io.video.frame import Decoded, Flaw, Header, TimedFrame
 from gpuseg.io.video.packets import frame_step
 
 # Only formats that hold their own frames: playlists, concat scripts and the like name other files and addresses.
-# Bare HEVC is left out because nothing in it, nor in its decoder, shows a frame that was cut short.
-DEMUXERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,ogg,gif,yuv4mpegpipe,h264"
-FORMAT_NAMES = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, MXF, Ogg, GIF, Y4M, TIFF or bare H.264"
+DEMUXERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,ogg,gif,yuv4mpegpipe,h264,hevc,mjpeg"
+FORMAT_NAMES = (
+    "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, MXF, Ogg, GIF, Y4M, TIFF or bare H.264, HEVC or MJPEG"
+)
 # The default conversion to RGB is a few levels too dark, and differs between processors.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 DEEP_WHITE = 255 << 8  # where FFmpeg puts the white of limited-range video in 16 bits
@@ -50,7 +51,7 @@ def open_container(path: Path, **options: str) -> Iterator[InputContainer]:
 def decode(path: Path) -> Generator[Decoded, None, None]:
     with open_container(path) as container:
         stream = _main_stream(container)
-        frames = Frames(container, stream)
+        frames = Frames(container, stream, path)
         stamped = _with_timestamps(frames, stream)
         if (opening := next(stamped, None)) is None:
             if frames.lost_its_end:
@@ -81,6 +82,8 @@ def decode(path: Path) -> Generator[Decoded, None, None]:
             yield TimedFrame(pixels.transpose(2, 0, 1), float(stamp - start), header)
         if frames.lost_its_end:
             yield Flaw.LOST_END
+        if frames.lost_some:
+            yield Flaw.LOST_SOME
 
 
 def _first_packet_is_corrupt(path: Path, stream_index: int) -> bool:

@@ -11,6 +11,7 @@ class Flaw(Enum):
     """What reading goes on past. A value is the note about it, which follows the video's name."""
 
     DAMAGE = "is damaged at {frames}; what decodes was read, and lost frames leave gaps in the times"
+    LOST_SOME = "is damaged: it holds fewer frames than it states, and times after the loss are early"
     LOST_END = "is damaged at its end, or states too long a duration; its last frames may be lost"
     LATE_START = "begins between key frames; it was read from the next one"
     SIZE = "changes size at {frames}; all frames are scaled to the size of the first"

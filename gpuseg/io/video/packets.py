@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import NamedTuple
 
 import av
 
-BROADCAST_FORMATS = ("mpegts", "mpeg", "h264")  # a recording of these may begin between key frames, or be joined
+BROADCAST_FORMATS = (
+    "mpegts",
+    "mpeg",
+    "h264",
+    "hevc",
+)  # a recording of these may begin between key frames, or be joined
 TIMED_FORMATS = ("matroska,webm", "flv")  # these state a duration, unless they were recorded live
-SKIPPING_FORMATS = (*TIMED_FORMATS, "ogg")  # their readers pass over damage without a sign
+PAGED_FORMATS = ("ogg", "asf")  # several packets share a page, and its position
+SKIPPING_FORMATS = (*TIMED_FORMATS, *PAGED_FORMATS)  # their readers pass over damage without a sign
 AVI_CHUNK_HEADER = 8  # bytes, as are the next two
 LONGEST_HEADERS, LONGEST_TRAILER = 64, 32  # between two packets of a whole file, and after its last
 TRANSPORT_PACKETS = (188, 192, 204)
+TRANSPORT_SYNC, TRANSPORT_FILLER = b"G", b"G\x1f\xff"  # how any packet begins, and one that holds nothing
 GIF_END = b"\0;"
 UNSTATED_RATE = Fraction(25)  # FFmpeg's own assumption
 
@@ -32,13 +40,14 @@ def frame_step(stream: av.VideoStream) -> Fraction:
 class Packets:
     """One pass over a video stream. Afterwards, `begins_late`, `is_truncated` and `ends_early` describe its ends."""
 
-    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream, path: Path) -> None:
+        self._path = path
         self._container, self._stream, self._format = container, stream, container.format.name
         self._step = frame_step(stream)
         self.begins_late = False
         self._count = self._position = 0  # of the video's packets, and of the last one
         self._page = self._end = 0  # where the last packet of any stream began and ended
-        self._page_headers = 0  # a bound on the further bytes that Ogg spends on the packets at that position
+        self._page_headers = 0  # a bound on the further bytes that a page spends on the packets at that position
         self._earliest = self._seconds = Fraction(0)  # the times that any stream spans
         self._last_step = self._step
         self._last_dts: int | None = None
@@ -69,32 +78,50 @@ class Packets:
             return bool(self._container.duration) and self._stream.duration is None
         return self._format.startswith(("mov", "avi", "mxf"))
 
+    @property
+    def lacks_frames(self) -> bool:
+        """Whether an AVI is short of its stated frames and bytes; FFmpeg shortens the duration in step with those."""
+        return self._format == "avi" and self._next_pts < self._stream.frames > (self._stream.duration or 0) > 0
+
     def is_truncated(self) -> bool:
         index, stream, size = self._stream.index_entries, self._stream, self._container.size or 0
         if self._ends_badly:
             return True
         if self._format.startswith(("mov", "avi")):
             lacks_listed = self._count < len(index) and bool(index[-1].size) and index[-1].pos > self._position
-            # A cut takes an AVI's index, and FFmpeg then shortens the stated duration in step with the file.
-            is_short = self._format == "avi" and self._next_pts < stream.frames > (stream.duration or 0) > 0
-            return lacks_listed or is_short
+            # Bytes lost from the middle leave the index after the last packet, where FFmpeg no longer finds it.
+            return lacks_listed or (self.lacks_frames and size <= self._end + LONGEST_HEADERS)
         if self._format == "mxf":
             return self._count < (stream.duration or 0)
         if self._format == "yuv4mpegpipe":
             return self._end < size
         if self._format == "mpegts":
-            return all((size - self._position) % length for length in TRANSPORT_PACKETS)
+            return self._ends_within_transport_packet(size)
         if self._format == "gif":
             return not self._met_gif_end
         if not self.states_its_length:
-            return self._leaves_unread(size, LONGEST_TRAILER)
+            return self._format != "asf" and self._leaves_unread(size, LONGEST_TRAILER)  # ASF ends in an index
         # Recorders that state the time on their clock overstate it a little.
         return self.ends_early() and self._seconds_missing() > min(Fraction(1, 2), self._seconds / 20)
 
     def ends_early(self) -> bool:
         return self._seconds_missing() > max(self._step, self._last_step) * 3 / 2
 
+    def _ends_within_transport_packet(self, size: int) -> bool:
+        """Tell the start of a packet from padding or other bytes after the last whole one."""
+        rests = {length: (size - self._position) % length for length in TRANSPORT_PACKETS}
+        with self._path.open("rb") as file:
+            for length, rest in rests.items():
+                sync = size - rest + length - TRANSPORT_PACKETS[0]  # positions count the longer kinds' extra bytes
+                file.seek(max(0, sync - length))
+                last, begun = file.read(length), file.read(len(TRANSPORT_FILLER))
+                if last.startswith(TRANSPORT_SYNC) and begun[:1] in (b"", TRANSPORT_SYNC):
+                    return bool(rest) and begun != TRANSPORT_FILLER
+        return False
+
     def _seconds_missing(self) -> Fraction:
+        if self._format == "asf" and self._stream.duration and self._stream.time_base:
+            return self._stream.duration * self._stream.time_base - self._seconds  # that of the whole file
         if self._format not in TIMED_FORMATS or not self.states_its_length:
             return Fraction(0)
         # The duration includes the sound before zero that primes a decoder.
@@ -123,7 +150,7 @@ class Packets:
         """Advance in the file and in time, and tell whether bytes were left out before the packet."""
         position = self._end if packet.pos is None else packet.pos
         unread = self._leaves_unread(position, LONGEST_HEADERS)
-        if self._format == "ogg":
+        if self._format in PAGED_FORMATS:
             self._page_headers = (
                 (self._page_headers if position == self._page else LONGEST_TRAILER) + 1 + packet.size // 50
             )
