@@ -44,12 +44,23 @@ def packages_in(names):
 
 
 def is_twin(name):
-    return any(part.endswith("_kernels") for part in name.split(".")[:4])
+    return any(part.endswith("_kernels") for part in name.split(".")[2:4]) and ".backend." not in name
+
+
+def is_private(name, importer):
+    """A package offers its public names and its `internal`. All of `_core` and `ops` is shared, and io's folders."""
+    top, package, *rest = (*name.split("."), "")
+    if top != "gpuseg" or package in (importer, "_core", "ops") or len(rest) < 3:
+        return False
+    if package == "io":
+        return any(part.startswith("_") for part in rest)
+    return rest[0] != "internal"
 
 
 def faults(package, file_name, source):
     names = imports_of(source)
     found = [f"{other} is above it" for other in packages_in(names) if ROW_OF[other] < ROW_OF[package]]
+    found += [f"{name} is private to its package" for name in names if is_private(name, package)]
     is_kernel_code = package == "ops" and (file_name.endswith("_kernels.py") or file_name == "launch.py")
     if not is_kernel_code:
         found += [f"{name} is kernel code" for name in names if "triton" in name or is_twin(name)]
@@ -76,7 +87,7 @@ def package_of(path):
 
 
 def test_imports_go_down_or_along_a_row():
-    found = {str(path): faults(package_of(path), path.name, source) for path, source in MODULES.items()}
+    found = {str(path): faults(package_of(path), "/".join(path.parts[1:]), source) for path, source in MODULES.items()}
     assert {path: each for path, each in found.items() if each} == {}
 
 
@@ -91,6 +102,7 @@ def test_packages_of_one_row_make_no_cycle():
     ("source", "fault"),
     [
         ("def late():\n    from gpuseg import segment", "segment is above it"),
+        ("from gpuseg.graph._rounds import x", "gpuseg.graph._rounds.x is private to its package"),
         ("import triton", "triton is kernel code"),
         ("from gpuseg.ops.backend import uses_kernels", "gpuseg.ops.backend.uses_kernels is for ops alone"),
         ("import numpy as np", "numpy is not PyTorch"),

@@ -68,7 +68,7 @@ def cutout(
     options: dict[str, Any] = {"smoothness": smoothness, "iterations": iterations, "seed": seed}
     with exiting_with(REFUSED, "the picture"):
         from gpuseg import segment
-        from gpuseg.jobs._device import choose_device
+        from gpuseg.jobs.internal import choose_device
 
         if box is None and scribbles is None:
             raise ValueError("say where the object is, with --box X0 Y0 X1 Y1, --scribbles FILE or both")
@@ -180,7 +180,7 @@ def _palette_indices(path: str, colors: "Tensor") -> "Tensor | None":
     import numpy as np
     import torch
 
-    from gpuseg.io._files import open_header, reading
+    from gpuseg.io.files import open_header, reading
 
     try:
         with reading(path) as file:

@@ -51,7 +51,7 @@ def match(
     detection: dict[str, Any] = {"max_keypoints": max_keypoints, "contrast_threshold": contrast_threshold}
     with exiting_with(REFUSED, "the images"):
         from gpuseg import sift
-        from gpuseg.jobs._device import choose_device
+        from gpuseg.jobs.internal import choose_device
 
         detection["value_range"] = value_range_of(value_range)
         sift.locate(sift.extract([], **detection), [], **options)  # refuses a bad option before any work

@@ -99,7 +99,7 @@ def segment(
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png. Run it again to resume."""
     from gpuseg.jobs import RunStopped, SegmentJob, labelling_function
-    from gpuseg.jobs.segment._ranks import Ranks, share_threads, under_torchrun
+    from gpuseg.jobs.internal import Ranks, share_threads, under_torchrun
 
     def make_job() -> SegmentJob:
         parameters = method_parameters(method, context.params)

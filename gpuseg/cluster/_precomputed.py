@@ -9,7 +9,7 @@ from gpuseg._core.inputs import LARGEST_VALUE, check_integer_tensor, check_same_
 from gpuseg._core.memory import block_bytes, check_fits
 from gpuseg._core.points import Points, check_points, working_dtype
 from gpuseg.cluster._linkage.matrix_rounds import empty_matrix
-from gpuseg.graph._inputs import check_edges
+from gpuseg.graph.internal import check_edges
 
 BYTES_PER_PAIR = 12  # the float64 matrix, and its first smaller copy
 ASYMMETRY = 0.01  # of the greatest distance: more than rounding explains, even in half precision

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from gpuseg import segment
-from gpuseg.segment._hierarchy.one_cut import hierarchy
+from gpuseg.segment.internal import hierarchy
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:

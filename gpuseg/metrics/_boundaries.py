@@ -11,7 +11,7 @@ from gpuseg._core.calls import public
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_number
 from gpuseg.metrics._scoring import Scores, score_against
-from gpuseg.regions._boundaries import mark_boundaries
+from gpuseg.regions.internal import mark_boundaries
 
 MAX_TOLERANCE = 256
 

@@ -13,8 +13,7 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, check_connectivity, neighbour_slices
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.records import public_record
-from gpuseg.graph._keyed import EdgeList
-from gpuseg.graph._region_graph import RegionGraph
+from gpuseg.graph.internal import EdgeList, RegionGraph
 from gpuseg.ops.graph import keys
 from gpuseg.ops.graph.edges import unique_pairs
 from gpuseg.ops.graph.grid import linked_pixels

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
-from gpuseg.graph._rounds import components
+from gpuseg.graph.internal import components
 
 
 class Parts(NamedTuple):

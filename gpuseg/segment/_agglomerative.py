@@ -15,9 +15,9 @@ from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_choice, check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
-from gpuseg.cluster._dendrogram import Dendrogram
-from gpuseg.cluster._linkage.linkage import BETWEEN_MEANS, graph_merges
-from gpuseg.graph._pixels import Metric, Weighting
+from gpuseg.cluster import Dendrogram
+from gpuseg.cluster.internal import BETWEEN_MEANS, graph_merges
+from gpuseg.graph.internal import Metric, Weighting
 from gpuseg.ops.graph import grid, keys
 
 Linkage = Literal["ward", "centroid", "single", "complete", "average", "pair_average"]

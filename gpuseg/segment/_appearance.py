@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
-from gpuseg.features._color import lab
+from gpuseg.features.internal import lab
 
 LIGHTNESS = 0.5
 

@@ -12,7 +12,7 @@ from gpuseg._core.batch import Tensors
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.inputs import check_tensor
 from gpuseg._core.labels import MASKED
-from gpuseg.features._maps import check_maps
+from gpuseg.features.internal import check_maps
 from gpuseg.ops.reduce.sums import sum_by_group
 
 Maps = Tensor | list[Tensor]  # (B, F, *grid), or one (F, *grid) for each item

@@ -13,9 +13,7 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
-from gpuseg.graph._felzenszwalb.felzenszwalb import merge
-from gpuseg.graph._inputs import check_k
-from gpuseg.graph._pixels import Metric, Weighting
+from gpuseg.graph.internal import Metric, Weighting, check_k, merge
 
 
 @compilable(labels_of_images)

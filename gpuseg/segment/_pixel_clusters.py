@@ -16,11 +16,10 @@ from gpuseg._core.parameters import check_flag
 from gpuseg._core.points import check_points
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
-from gpuseg.cluster._kmeans.kmeans import Metric
-from gpuseg.cluster._mixture.mixture import Covariance
-from gpuseg.features._moments import mean_of, shares_of, variances_of
+from gpuseg.cluster.internal import Covariance, Metric
+from gpuseg.features.internal import mean_of, shares_of, variances_of
 from gpuseg.ops.reduce.numbering import number_by_first
-from gpuseg.regions._parts import connected_parts
+from gpuseg.regions.internal import connected_parts
 
 LEAST_SPREAD = 0.05  # 50 times the narrowest Gaussian that a mixture can hold
 

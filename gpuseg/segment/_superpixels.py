@@ -15,8 +15,7 @@ from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
-from gpuseg.graph._keyed import PixelGraph
-from gpuseg.graph._ward import merge_down_to
+from gpuseg.graph.internal import PixelGraph, merge_down_to
 from gpuseg.ops.graph import grid
 from gpuseg.ops.reduce.numbering import number_by_first
 from gpuseg.segment._appearance import appearance_despite_shading

@@ -14,7 +14,7 @@ from gpuseg._core.memory import check_fits
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.records import public_record
-from gpuseg.features._color import gray
+from gpuseg.features.internal import gray
 from gpuseg.ops.elementary import product
 from gpuseg.ops.image.blur import gaussian_taps
 from gpuseg.ops.sift.addressing import BORDER, ROUNDING

@@ -10,9 +10,7 @@ from gpuseg._core.inputs import check_same_device
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_flag
 from gpuseg.cluster import Codebook
-from gpuseg.regions._histograms import count_bins
-from gpuseg.regions._rows import find_rows
-from gpuseg.regions._tables import check_num_regions, check_table_fits, label_batch
+from gpuseg.regions.internal import check_num_regions, check_table_fits, count_bins, find_rows, label_batch
 from gpuseg.sift._keypoints import Keypoints
 from gpuseg.sift._sets import KeypointSets, Sets, keypoint_batch
 

@@ -14,8 +14,7 @@ from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.records import public_record
 from gpuseg.regions import properties
-from gpuseg.regions._parts import connected_parts
-from gpuseg.regions._rows import areas, slots_of
+from gpuseg.regions.internal import areas, connected_parts, slots_of
 
 
 @public_record

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.graph._rounds import components
+from gpuseg.graph.internal import components
 from gpuseg.ops.graph import edges, pointers
 from gpuseg.ops.image.morphology import positions
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer
-from gpuseg.cluster._dendrogram import Dendrogram
+from gpuseg.cluster import Dendrogram
 from gpuseg.ops.graph import pointers
 
 if TYPE_CHECKING:

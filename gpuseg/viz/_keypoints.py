@@ -16,9 +16,8 @@ from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.ranges import ValueRange
 from gpuseg.ops.constants import table
 from gpuseg.ops.points.nearest import pick
-from gpuseg.sift._locate import Location
-from gpuseg.sift._match import Matches
-from gpuseg.sift._sets import KeypointSets, Sets, check_pairs, is_list, keypoint_batch
+from gpuseg.sift import Location, Matches
+from gpuseg.sift.internal import KeypointSets, Sets, check_pairs, is_list, keypoint_batch
 from gpuseg.viz._lines import draw_segments
 from gpuseg.viz._pictures import check_color, eight_bit_rgb
 

@@ -14,7 +14,7 @@ from gpuseg._core.parameters import check_integer
 from gpuseg._core.ranges import ValueRange, find_limits, unless_own
 from gpuseg._core.seeds import check_seed
 from gpuseg.ops.reduce.numbering import renumber
-from gpuseg.regions._boundaries import mark_boundaries
+from gpuseg.regions.internal import mark_boundaries
 
 LOW_32_BITS = 2**32 - 1
 DARKEST_RANDOM = 48  # of 255 in each channel, so that no region looks masked

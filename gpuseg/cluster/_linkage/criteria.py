@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuseg._core.memory import chunk_length
 from gpuseg.cluster._linkage.contraction import Joins
-from gpuseg.graph._keyed import EdgeList
+from gpuseg.graph.internal import EdgeList
 from gpuseg.ops.graph import edges
 from gpuseg.ops.reduce.sums import add_rows_
 

@@ -19,8 +19,8 @@ from gpuseg.cluster._linkage.matrix_rounds import empty_matrix, merge_matrix
 from gpuseg.cluster._linkage.merges import Merges
 from gpuseg.cluster._linkage.single import inlier_outlier_merges, single_matrix_merges, single_merges
 from gpuseg.cluster._precomputed import check_edge_weights, check_matrix, check_matrix_fits, symmetric_matrix
-from gpuseg.features._distances import directions, fill_distances_
-from gpuseg.graph._inputs import LARGEST_K, MAX_EDGES, MAX_NODES, check_edges
+from gpuseg.features.internal import directions, fill_distances_
+from gpuseg.graph.internal import LARGEST_K, MAX_EDGES, MAX_NODES, check_edges
 from gpuseg.ops.graph import edges
 
 Method = Literal["single", "complete", "average", "centroid", "ward", "pair_average", "inlier_outlier"]

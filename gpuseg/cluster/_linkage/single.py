@@ -5,10 +5,8 @@ from torch import Tensor
 
 from gpuseg._core.memory import block_bytes
 from gpuseg.cluster._linkage.merges import Merges
-from gpuseg.graph._felzenszwalb.felzenszwalb import merge as felzenszwalb_regions
-from gpuseg.graph._forest import keys_in_order_of
-from gpuseg.graph._keyed import EdgeList
-from gpuseg.graph._rounds import components, merge_tree, run_rounds
+from gpuseg.graph.internal import EdgeList, components, keys_in_order_of, merge_tree, run_rounds
+from gpuseg.graph.internal import merge as felzenszwalb_regions
 from gpuseg.ops.graph import edges, keys, pointers
 
 APART = 1e300  # added to the distances that are not to be picked

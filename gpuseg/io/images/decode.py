@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.io._files import FilePath, is_tiff, reading
+from gpuseg.io.files import FilePath, is_tiff, reading
 from gpuseg.io.images import dicom, nifti, npy, pillow, tiff, tiff_stack
 from gpuseg.io.images.places import Calibration, Place
 from gpuseg.io.images.raster import Raster, holds_data, upright

@@ -7,7 +7,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from gpuseg.io._files import open_header
+from gpuseg.io.files import open_header
 from gpuseg.io.images.boxes import boxes
 from gpuseg.io.images.exif import orientation_in
 from gpuseg.io.images.raster import Raster, check_samples, split_alpha, stretch, unpremultiplied

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.io._files import reading
+from gpuseg.io.files import reading
 from gpuseg.io.images.raster import Raster, check_samples
 
 GZIP_SIGNATURE = b"\x1f\x8b"

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile, _webp
 
-from gpuseg.io._files import check_size, format_of, open_header
+from gpuseg.io.files import check_size, format_of, open_header
 from gpuseg.io.images import heif, jpeg, jpeg2000, jpegxl, png
 from gpuseg.io.images.exif import orientation_in
 from gpuseg.io.images.raster import Raster, split_alpha, stretch

@@ -8,7 +8,7 @@ from io import BytesIO
 from imagecodecs import png_decode
 from PIL.PngImagePlugin import PngStream
 
-from gpuseg.io._files import check_size
+from gpuseg.io.files import check_size
 from gpuseg.io.images.exif import orientation_in
 from gpuseg.io.images.raster import Raster, split_alpha
 

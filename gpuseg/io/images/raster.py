@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg._core.sizes import check_room, host_bytes
-from gpuseg.io._files import check_size
+from gpuseg.io.files import check_size
 from gpuseg.io.images.places import Place
 
 MAX_SAMPLES = 2**31  # pixels times bands: a Sentinel-2 tile with all 13 bands has three quarters of it

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import check_tensor
-from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
+from gpuseg.io.files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
 from gpuseg.io.images.decode import Reading, decode
 from gpuseg.io.images.dicom import SUFFIXES, find_series, has_dicom_header
 from gpuseg.io.images.encode import encode_jpeg, encode_png

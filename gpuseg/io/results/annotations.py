@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.labels import MASKED
-from gpuseg.io._files import FilePath, check_size, is_tiff, open_header, reading
+from gpuseg.io.files import FilePath, check_size, is_tiff, open_header, reading
 from gpuseg.io.images.nifti import is_nifti
 from gpuseg.io.images.tensors import read_frame, warn_of_notes
 from gpuseg.io.images.tiff import first_series

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from numpy.lib import format as npy
 
-from gpuseg.io._files import SOFTWARE, FilePath, check_size, is_tiff, open_header, reading
+from gpuseg.io.files import SOFTWARE, FilePath, check_size, is_tiff, open_header, reading
 from gpuseg.io.images import nifti
 from gpuseg.io.images.encode import encode_png
 from gpuseg.io.images.npy import read_header

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.inputs import check_integer_tensor
-from gpuseg.io._files import SOFTWARE, FilePath, check_bytes, check_size, write_file
+from gpuseg.io.files import SOFTWARE, FilePath, check_bytes, check_size, write_file
 from gpuseg.io.images.places import encode_tiff
 from gpuseg.io.results.label_files import PNG_MASKED, as_png, fits_png, read_label_array
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuseg.io._files import PART_NAME, PART_PREFIX_LENGTH
+from gpuseg.io.files import PART_NAME, PART_PREFIX_LENGTH
 
 RECORD_NAME, FAILURES_NAME = "run.json", "failures.jsonl"
 PNG, TIFF, NIFTI, OVERLAY = ".png", ".tif", ".nii.gz", ".overlay.jpg"  # each is added to the image's whole name

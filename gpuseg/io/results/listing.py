@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuseg.io._files import IMAGE_SUFFIXES, FilePath
+from gpuseg.io.files import IMAGE_SUFFIXES, FilePath
 from gpuseg.io.images.dicom import SUFFIXES as DICOM_SUFFIXES
 from gpuseg.io.images.dicom import find_series, has_dicom_header
 from gpuseg.io.results.layout import FAILURES_NAME, MASK_NAME, MASKS, RECORD_NAME, image_of, is_shard

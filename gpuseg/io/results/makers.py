@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tifffile
 
-from gpuseg.io._files import is_tiff, open_header, reading
+from gpuseg.io.files import is_tiff, open_header, reading
 from gpuseg.io.images.nifti import software_in
 from gpuseg.io.results.layout import NIFTI, is_shard
 from gpuseg.io.results.tar import comment_in

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuseg.io._files import writing
+from gpuseg.io.files import writing
 from gpuseg.io.results.layout import RECORD_NAME
-from gpuseg.segment._agglomerative import DEFAULT_SEGMENTS
-from gpuseg.segment._hierarchy.one_cut import DEFAULT_LEVEL
+from gpuseg.segment.internal import DEFAULT_LEVEL, DEFAULT_SEGMENTS
 
 FORMAT_VERSION = 1
 IF_GIVEN = ("spacing", "value_range")

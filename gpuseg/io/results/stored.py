@@ -9,7 +9,7 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.io.images.decode import Reading, decode
 from gpuseg.io.images.raster import upright
 from gpuseg.io.images.tensors import as_tensor

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from gpuseg.io._files import reading
+from gpuseg.io.files import reading
 
 BLOCK = tarfile.BLOCKSIZE
 LARGEST_RECORD = 2**20

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from decimal import Decimal
 from pathlib import Path
 
-from gpuseg.io._files import IMAGE_SUFFIXES
+from gpuseg.io.files import IMAGE_SUFFIXES
 from gpuseg.io.images.tensors import read_frame
 from gpuseg.io.results.marks import is_result
 from gpuseg.io.video.frame import Header, TimedFrame

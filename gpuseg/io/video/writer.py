@@ -12,7 +12,7 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 from torch import Tensor
 
-from gpuseg.io._files import writing
+from gpuseg.io.files import writing
 from gpuseg.io.video.file import EXACT, open_container
 
 TICKS_PER_SECOND = 90_000

@@ -9,13 +9,12 @@ from torch import Tensor
 
 from gpuseg._core.labels import MASKED
 from gpuseg._core.parameters import check_integer
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.io.images.nifti import grid_in, on_grid
 from gpuseg.io.results.annotations import MAT, mat_loader, read_annotations, read_regions
 from gpuseg.jobs._device import choose_device
 from gpuseg.jobs.evaluate._pairs import Pair, Pairing
-from gpuseg.metrics._boundaries import check_tolerance
-from gpuseg.metrics._summary import Weighted, pooled, summarize
+from gpuseg.metrics.internal import Weighted, check_tolerance, pooled, summarize
 
 
 class Scored(NamedTuple):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.io.results.annotations import MAT
 from gpuseg.io.results.listing import SOURCE_SUFFIXES
 from gpuseg.io.results.marks import is_result, source_of

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from gpuseg.io._files import despite_sweeps, writing
+from gpuseg.io.files import despite_sweeps, writing
 from gpuseg.io.results.layout import FAILURES_NAME, RECORD_NAME, is_shard
 from gpuseg.io.results.locks import locked
 from gpuseg.jobs._outcome import Outcome, RunStopped, stop_if_full

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.parameters import check_integer, check_number
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.io.images.decode import Reading
 from gpuseg.io.results.listing import Listing
 from gpuseg.io.results.record import LENGTHS, digest_of, make_record

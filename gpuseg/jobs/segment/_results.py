@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.io._files import despite_sweeps, write_file
+from gpuseg.io.files import despite_sweeps, write_file
 from gpuseg.io.images.decode import Decoded, decode, sidecar_of
 from gpuseg.io.images.encode import encode_jpeg
 from gpuseg.io.images.places import Place, encode_tiff

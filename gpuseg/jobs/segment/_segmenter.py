@@ -18,7 +18,7 @@ from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
 from gpuseg.jobs.segment._batch import GAP, BatchLayout, Size, Span, Stack, corner, shown_sides
-from gpuseg.segment._hierarchy.one_cut import hierarchy
+from gpuseg.segment.internal import hierarchy
 
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch

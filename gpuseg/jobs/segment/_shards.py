@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.io._files import SOFTWARE, writing
+from gpuseg.io.files import SOFTWARE, writing
 from gpuseg.io.images.encode import encode_jpeg
 from gpuseg.io.results.label_files import as_npz
 from gpuseg.io.results.layout import OVERLAY, SEGMENTS

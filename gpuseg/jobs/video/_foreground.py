@@ -15,10 +15,10 @@ from gpuseg import io
 from gpuseg._core.inputs import Limits, stretched
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.ranges import ValueRange, check_value_range
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.jobs._device import choose_device
 from gpuseg.jobs.video._foreground_output import ForegroundOutput
-from gpuseg.video._range import StreamRanges, limits_at
+from gpuseg.video.internal import StreamRanges, limits_at
 
 MODELS = {"mixture": "MixtureBackground", "running_average": "RunningAverage"}  # classes of gpuseg.video
 TINT = (255, 0, 0)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from torch import Tensor
 
 from gpuseg.io import Video
-from gpuseg.io._files import write_file, writing
+from gpuseg.io.files import write_file, writing
 from gpuseg.io.images.encode import encode_png
 from gpuseg.io.results.layout import MASK_NAME, MASKS
 from gpuseg.io.results.locks import locked

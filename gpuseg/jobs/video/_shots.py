@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuseg import io
 from gpuseg._core.ranges import ValueRange
-from gpuseg.io._files import FilePath
+from gpuseg.io.files import FilePath
 from gpuseg.jobs._device import choose_device
 
 

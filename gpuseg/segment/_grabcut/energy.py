@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuseg._core.neighbours import OFFSETS, Offsets, neighbour_slices
 from gpuseg._core.seeds import choose, uniform_draws
 from gpuseg.cluster import Mixture, gaussian_mixture
-from gpuseg.graph._min_cut.min_cut import source_side
+from gpuseg.graph.internal import source_side
 from gpuseg.segment._grabcut.tuning import TUNING
 
 CONNECTIVITY = {2: 8, 3: 6}  # of images and of volumes

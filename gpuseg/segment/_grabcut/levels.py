@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from gpuseg._core.memory import chunk_length
 from gpuseg.ops.image.morphology import dilated
-from gpuseg.regions._parts import connected_parts
+from gpuseg.regions.internal import connected_parts
 from gpuseg.segment._grabcut.energy import (
     CONNECTIVITY,
     ColorModels,

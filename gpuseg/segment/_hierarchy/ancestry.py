@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpuseg.cluster._dendrogram import Dendrogram, parent_rows
+from gpuseg.cluster import Dendrogram
+from gpuseg.cluster.internal import parent_rows
 
 
 class Ancestry:

@@ -6,17 +6,12 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
-from gpuseg.cluster._dendrogram import Dendrogram
-from gpuseg.cluster._linkage.contraction import Joins, contract_graph
-from gpuseg.cluster._linkage.criteria import BetweenMeans, edge_lengths
-from gpuseg.cluster._linkage.merges import Merges
-from gpuseg.features._filters import texture_responses
+from gpuseg.cluster import Dendrogram
+from gpuseg.cluster.internal import BetweenMeans, Joins, Merges, contract_graph, edge_lengths
+from gpuseg.features.internal import texture_responses
 from gpuseg.ops.graph import edges
 from gpuseg.ops.reduce.sums import add_rows_
-from gpuseg.regions._adjacency import find_borders
-from gpuseg.regions._boundaries import mark_boundaries
-from gpuseg.regions._pool import pool_rows
-from gpuseg.regions._rows import areas, slots_of
+from gpuseg.regions.internal import areas, find_borders, mark_boundaries, pool_rows, slots_of
 from gpuseg.segment._feature_maps import Maps, pooled_features
 
 # Weights in a region's description, where lightness has 1

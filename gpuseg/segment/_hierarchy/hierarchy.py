@@ -11,7 +11,8 @@ from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk, Padded, crop
 from gpuseg._core.parameters import check_integer
 from gpuseg._core.ranges import ValueRange
-from gpuseg.cluster._dendrogram import NO_MERGE, Dendrogram
+from gpuseg.cluster import Dendrogram
+from gpuseg.cluster.internal import NO_MERGE
 from gpuseg.segment._appearance import appearance
 from gpuseg.segment._feature_maps import Maps, check_features
 from gpuseg.segment._hierarchy.grouping import group_leaves

@@ -14,11 +14,10 @@ from gpuseg._core.labels import MASKED
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.records import public_record
-from gpuseg.cluster._dendrogram import Dendrogram
-from gpuseg.cluster._linkage.linkage import graph_merges
+from gpuseg.cluster import Dendrogram
+from gpuseg.cluster.internal import graph_merges
 from gpuseg.ops.elementary import product
-from gpuseg.regions._pool import paint_rows
-from gpuseg.regions._properties import measure_rows
+from gpuseg.regions.internal import measure_rows, paint_rows
 from gpuseg.segment._hierarchy.ancestry import Ancestry
 
 SIDES = OFFSETS[2][4]  # the neighbours to the right and below

@@ -14,8 +14,8 @@ from gpuseg._core.neighbours import OFFSETS, check_connectivity
 from gpuseg._core.parameters import check_flag, check_integer, check_number, check_positive, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
-from gpuseg.graph._inputs import MAX_EDGES
-from gpuseg.regions._parts import connected_parts
+from gpuseg.graph.internal import MAX_EDGES
+from gpuseg.regions.internal import connected_parts
 from gpuseg.segment._mean_shift.cells import Lattice
 from gpuseg.segment._mean_shift.mode_regions import LEAPS, group_modes, merge_regions
 from gpuseg.segment._mean_shift.shift import joint_modes

@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.neighbours import Offsets, neighbour_slices
-from gpuseg.graph._keyed import EdgeList
-from gpuseg.graph._region_graph import RegionGraph
-from gpuseg.graph._rounds import components
+from gpuseg.graph.internal import EdgeList, RegionGraph, components
 from gpuseg.ops.graph import edges, keys
 from gpuseg.ops.graph.grid import linked_pixels
 from gpuseg.ops.reduce.numbering import number_by_first, through_batch
-from gpuseg.regions._adjacency import region_graph
+from gpuseg.regions.internal import region_graph
 
 # In bandwidths. Chains of single pixels leak through soft edges, so their gap is the narrower one.
 MODE_GAP = 0.25  # between the colours of modes that count as one

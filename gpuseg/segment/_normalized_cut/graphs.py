@@ -7,12 +7,11 @@ from torch import Tensor
 
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.points import check_points
-from gpuseg.cluster._spectral.affinity import AffinityGraph, point_graph
-from gpuseg.cluster._spectral.spectral import embed_
+from gpuseg.cluster.internal import AffinityGraph, embed_, point_graph
 from gpuseg.ops.points.nearest import pick
 from gpuseg.ops.points.pairwise import squared_distances
 from gpuseg.ops.reduce.sums import add_rows_, sum_by_group
-from gpuseg.regions._adjacency import border_pixels
+from gpuseg.regions.internal import border_pixels
 from gpuseg.segment._appearance import appearance_despite_shading
 from gpuseg.segment._feature_maps import Maps, cell_table
 

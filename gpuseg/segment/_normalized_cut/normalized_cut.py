@@ -13,8 +13,7 @@ from gpuseg._core.parameters import check_flag, check_integer
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.seeds import check_seed
 from gpuseg._core.shapes import labels_of_images
-from gpuseg.cluster._linkage.linkage import graph_merges
-from gpuseg.cluster._spectral.spectral import group_rows, items_at_once, jittered
+from gpuseg.cluster.internal import graph_merges, group_rows, items_at_once, jittered
 from gpuseg.ops.reduce.numbering import renumber
 from gpuseg.segment._feature_maps import check_features
 from gpuseg.segment._normalized_cut.graphs import Superpixels, color_embedding, patch_embedding

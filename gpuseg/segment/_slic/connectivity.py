@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 
 from gpuseg._core.labels import MASKED
-from gpuseg.graph._region_graph import RegionGraph
-from gpuseg.graph._rounds import components
+from gpuseg.graph.internal import RegionGraph, components
 from gpuseg.ops.graph import pointers
 from gpuseg.ops.reduce.numbering import number_by_first
 from gpuseg.ops.reduce.pixel_sums import sum_integers
-from gpuseg.regions._adjacency import region_graph
-from gpuseg.regions._parts import find_parts
+from gpuseg.regions.internal import find_parts, region_graph
 
 MAIN_PIECE_BONUS = 4  # a cluster's largest piece yields its place only to a stray piece this many times larger
 

@@ -15,7 +15,7 @@ from gpuseg._core.parameters import check_integer, check_number, check_spacing
 from gpuseg._core.ranges import ValueRange
 from gpuseg._core.shapes import labels_of_images
 from gpuseg._core.sizes import MAX_PIXELS
-from gpuseg.graph._pixels import Weighting
+from gpuseg.graph.internal import Weighting
 from gpuseg.ops.constants import table
 from gpuseg.ops.image.blur import gaussian_blur
 from gpuseg.ops.image.slic import cluster_pixels, largest_feature
