@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
 from gpuseg import io
-from gpuseg.io import _files
+from gpuseg.io import files
 from gpuseg.io.images.decode import decode
 
 RNG = np.random.default_rng(0)
@@ -183,7 +183,7 @@ def test_truncation_is_refused_though_pillow_is_told_to_allow_it(kind, monkeypat
 @pytest.mark.parametrize("kind", FILES)
 def test_the_size_limit_comes_before_decoding(kind, monkeypatch):
     data = FILES[kind]()
-    monkeypatch.setattr(_files, "MAX_PIXELS", 64 * 96 - 1)
+    monkeypatch.setattr(files, "MAX_PIXELS", 64 * 96 - 1)
     damaged = data[:-300] + bytes(300)
     with pytest.raises(ValueError, match="past the limit"):
         io.decode_image(damaged)
