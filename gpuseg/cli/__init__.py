@@ -10,6 +10,7 @@ from gpuseg.cli.cutout import CutoutCommand, cutout
 from gpuseg.cli.evaluate import evaluate
 from gpuseg.cli.foreground import foreground
 from gpuseg.cli.match import match
+from gpuseg.cli.measure import measure
 from gpuseg.cli.segment import segment
 from gpuseg.cli.shots import shots
 
@@ -21,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(segment)
+app.command()(measure)
 app.command()(evaluate)
 app.command()(match)
 app.command(cls=CutoutCommand)(cutout)

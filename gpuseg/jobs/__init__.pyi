@@ -1,6 +1,7 @@
 from ._methods import labelling_function
 from ._outcome import Outcome, RunStopped
 from .evaluate._job import EvaluateJob, Failure, Scored, overall
+from .measure._job import MeasureJob
 from .segment._job import SegmentJob
 from .video._foreground import ForegroundJob
 from .video._shots import Cut, ShotsJob
@@ -10,6 +11,7 @@ __all__ = [
     "EvaluateJob",
     "Failure",
     "ForegroundJob",
+    "MeasureJob",
     "Outcome",
     "RunStopped",
     "Scored",

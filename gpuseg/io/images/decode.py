@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuseg.io.files import FilePath, is_tiff, reading
 from gpuseg.io.images import dicom, nifti, npy, pillow, tiff, tiff_stack
-from gpuseg.io.images.places import Calibration, Place
+from gpuseg.io.images.places import Calibration, Coordinates, Place, scaled_by
 from gpuseg.io.images.raster import Raster, holds_data, upright
 
 
@@ -23,6 +23,13 @@ class Decoded(NamedTuple):
     spacing: tuple[float, ...] | None  # a volume's own (D, H, W)
     place: Place | None  # what its labels should carry
     is_plain: bool  # nothing but its first pixels and their transparency had a say
+    millimetres: tuple[float, ...] | None
+
+    @property
+    def coordinates(self) -> Coordinates | None:
+        if self.place:
+            return self.place.coordinates(self.pixels.ndim - 1)
+        return scaled_by(self.millimetres, "mm") if self.millimetres else None
 
 
 class Reading(NamedTuple):
@@ -96,4 +103,4 @@ def _interpreted(raster: Raster, how: Reading) -> Decoded:
     notes = raster.notes + (f"has several {several}, and only the first was read",) * bool(raster.more_frames)
     mask = turned(np.logical_and.reduce(masks)) if masks else None
     alpha = None if alpha is None else turned(alpha)
-    return Decoded(turned(np.moveaxis(pixels, -1, 0)), alpha, mask, notes, spacing, place, is_plain)
+    return Decoded(turned(np.moveaxis(pixels, -1, 0)), alpha, mask, notes, spacing, place, is_plain, raster.millimetres)

@@ -116,14 +116,16 @@ def _decode(datasets: list[Any], volume: bool | None) -> Raster:
     check_samples((len(chosen), header.Rows, header.Columns), header.get("SamplesPerPixel", 1), np.dtype(np.float32))
     planes, masks = zip(*map(_values, chosen), strict=True)
     pixels, valid, more = np.stack(planes), np.stack(masks), len(chosen) < len(slices)
+    sides = [float(side) for side in chosen[0].get("PixelSpacing", ()) if side > 0]
     if not volume:
-        return Raster(pixels[0], None, None, more, valid=valid[0], is_plain=False)
+        millimetres = tuple(sides) if len(sides) == 2 else None
+        return Raster(pixels[0], None, None, more, valid=valid[0], millimetres=millimetres, is_plain=False)
     raster = Raster(pixels, None, None, more, valid=valid, is_plain=False)
-    if (sides := chosen[0].get("PixelSpacing")) is None or min(sides) <= 0:
-        return raster
-    if is_placed:
-        return _placed(raster, chosen, [float(side) for side in sides])
-    return raster._replace(spacing=(gap, *map(float, sides)) if (gap := _stated_gap(chosen[0])) else None)
+    if len(sides) == 2 and is_placed:
+        raster = _placed(raster, chosen, sides)
+    elif len(sides) == 2 and (gap := _stated_gap(chosen[0])):
+        raster = raster._replace(spacing=(gap, *sides))
+    return raster._replace(millimetres=raster.spacing)
 
 
 def _placed(raster: Raster, slices: list[Slice], sides: list[float]) -> Raster:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.io.files import reading
+from gpuseg.io.images.places import Coordinates
 from gpuseg.io.images.raster import Raster, check_samples
 
 GZIP_SIGNATURE = b"\x1f\x8b"
@@ -31,6 +32,11 @@ def medical_library(name: str, what: str) -> ModuleType:
 class VoxelGrid(NamedTuple):
     header: Any
     ending: str = ".nii.gz"
+
+    def coordinates(self, dims: int) -> Coordinates:
+        affine = self.header.get_best_affine()
+        unit = {1: "m", 3: "µm"}.get(int(self.header["xyzt_units"]) % 8, "mm")  # as viewers take an unstated one
+        return Coordinates(affine if dims == 3 else affine[:, [0, 1, 3]], unit)
 
     def encode(self, labels: np.ndarray, software: str) -> bytes:
         nibabel = import_module("nibabel")

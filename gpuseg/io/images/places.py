@@ -1,6 +1,7 @@
 """Where a file's pixels lie, on the Earth or under a microscope, and label TIFFs that lie in the same place."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, NamedTuple, Protocol
@@ -13,15 +14,31 @@ from tifffile import TiffPage, TiffPageSeries
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # scale, tie points, matrix, three of keys, RPC
 LOCATING_TAGS = (33922, 34264, 50844)
 GDAL_NODATA, ASCII = 42113, 2
+MODEL_TYPE, RASTER_TYPE, LINEAR_UNITS = 1024, 1025, 3076  # GeoTIFF's keys
+GEOGRAPHIC = PIXEL_IS_POINT = 2
+MAP_UNITS = {9001: "m", 9002: "ft", 9003: "ft", 9036: "km"}
 NOT_LENGTHS = (None, "", "pixel", "pixels", "inch")  # ImageJ gives a picture with dpi the unit "inch"
 METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "nm": 1e-9, "pm": 1e-12, "Å": 1e-10}
 METRES |= dict.fromkeys(("µm", "μm", "um", "micron", "microns", "\\u00B5m"), 1e-6)
+
+
+class Coordinates(NamedTuple):
+    affine: np.ndarray  # from a pixel's (x, y, [z,] 1) to where its centre is, and 1
+    unit: str
+
+
+def scaled_by(sides: Sequence[float], unit: str) -> Coordinates:
+    """Return the coordinates of pixels whose sides are ([D,] H, W)."""
+    return Coordinates(np.diag([*map(float, sides[::-1]), 1]), unit)
 
 
 class Place(Protocol):
     @property
     def ending(self) -> str:
         """Of a label file's name."""
+
+    def coordinates(self, dims: int) -> Coordinates | None:
+        """Return what is known of where a picture's or a volume's pixels are."""
 
     def encode(self, labels: np.ndarray, software: str) -> bytes:
         """Return the file for (H, W) or (1, D, H, W) labels."""
@@ -36,6 +53,21 @@ def encode_tiff(labels: np.ndarray, software: str, **options: Any) -> bytes:
 class Georeference(NamedTuple):
     tags: list[tuple]
     ending: str = ".tif"
+
+    def coordinates(self, dims: int) -> Coordinates | None:
+        tags = {tag[0]: tag[3] for tag in self.tags}
+        keys = {key: value for key, _, _, value in np.reshape(tags.get(34735, ()), (-1, 4))[1:].tolist()}
+        if dims == 2 and 34264 in tags:
+            affine = np.reshape(tags[34264], (4, 4))[np.ix_([0, 1, 3], [0, 1, 3])]
+        elif dims == 2 and 33550 in tags and 33922 in tags:
+            (width, height), (column, row, _, x, y) = tags[33550][:2], tags[33922][:5]
+            affine = np.array([[width, 0, x - column * width], [0, -height, y + row * height], [0, 0, 1]])
+        else:
+            return None
+        if keys.get(RASTER_TYPE) != PIXEL_IS_POINT:
+            affine[:, 2] += affine[:, :2].sum(1) / 2
+        is_geographic = keys.get(MODEL_TYPE) == GEOGRAPHIC
+        return Coordinates(affine, "degree" if is_geographic else MAP_UNITS.get(keys.get(LINEAR_UNITS, 0), ""))
 
     def meets(self, other: "Georeference") -> bool:
         """Tell whether both put their pixels at the same coordinates."""
@@ -57,15 +89,19 @@ class Calibration(NamedTuple):
     extents: dict[str, tuple[float, str | None]]  # with their units, by axis; some may be missing
     ending: str = ".tif"
 
-    def spacing(self) -> tuple[float, ...] | None:
-        """Return (D, H, W) in the unit of W, if the file gives all three."""
-        if self.depth_axis != "Z" or self.extents.keys() != {"Z", "Y", "X"}:
+    def spacing(self, axes: str = "ZYX") -> tuple[float, ...] | None:
+        """Return a pixel's sides in the unit of its width, if the file gives them all."""
+        if ("Z" in axes and self.depth_axis != "Z") or not self.extents.keys() >= set(axes):
             return None
         metres = METRES.get(self.extents["X"][1] or "", math.nan)
-        ratios = [METRES.get(self.extents[axis][1] or "", math.nan) / metres for axis in "ZYX"]
+        ratios = [METRES.get(self.extents[axis][1] or "", math.nan) / metres for axis in axes]
         return tuple(
-            self.extents[axis][0] * (1 if math.isnan(by) else by) for axis, by in zip("ZYX", ratios, strict=True)
+            self.extents[axis][0] * (1 if math.isnan(by) else by) for axis, by in zip(axes, ratios, strict=True)
         )
+
+    def coordinates(self, dims: int) -> Coordinates | None:
+        sides = self.spacing("ZYX"[-dims:])
+        return scaled_by(sides, (self.extents["X"][1] or "").replace("\\u00B5", "µ")) if sides else None
 
     def transposed(self) -> "Calibration":
         return self._replace(extents={{"X": "Y", "Y": "X"}.get(axis, axis): one for axis, one in self.extents.items()})

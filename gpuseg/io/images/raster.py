@@ -24,6 +24,7 @@ class Raster(NamedTuple):
     is_converted: bool = False  # its values are not the stored ones, so `valid` has dealt with no-data
     spacing: tuple[float, ...] | None = None  # of a volume
     place: Place | None = None
+    millimetres: tuple[float, ...] | None = None  # a pixel's sides, where there is no place to tell them
     notes: tuple[str, ...] = ()
     is_plain: bool = True  # the first pixels in the file, as they are stored
 

@@ -14,7 +14,9 @@ from gpuseg.io.results.tar import comment_in
 
 SEGMENT = "gpuseg segment "  # a mark follows; see marks.py
 FOREGROUND = "gpuseg foreground"
-TIMES_HEADER = b"frame,seconds,mask\n"  # of that command's times.csv, which has no room for a name
+MEASURE = "gpuseg measure"
+# Tables have no room for a name, so they are known by their columns.
+TIMES_HEADER, REGIONS_HEADER = b"frame,seconds,mask\n", b"image,label,area,perimeter"
 
 
 def maker_of(path: Path) -> str:
@@ -42,8 +44,9 @@ def _maker_in(file: BufferedReader, name: str) -> str:
         return software_in(file)
     if name.endswith(".json"):
         return json.load(file)["software"]
-    if name.endswith(".csv"):
-        return FOREGROUND if file.read(len(TIMES_HEADER)) == TIMES_HEADER else ""
+    if name.lower().endswith(".csv"):
+        start = file.peek(len(REGIONS_HEADER))
+        return FOREGROUND if start.startswith(TIMES_HEADER) else MEASURE if start.startswith(REGIONS_HEADER) else ""
     if is_tiff(file):
         with tifffile.TiffFile(file) as tiff:
             return tiff.pages.first.software

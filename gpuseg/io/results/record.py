@@ -49,6 +49,11 @@ def read_record(folder: Path) -> Record | None:
     return record if isinstance(record, dict) and {"format_version", "method"} <= record.keys() else None
 
 
+def record_above(path: Path) -> Record:
+    """Return the run.json that speaks for a file or a folder, or nothing."""
+    return next(filter(None, map(read_record, [path, *path.resolve().parents])), {})
+
+
 def write_record(folder: Path, record: Record) -> None:
     with writing(folder / RECORD_NAME) as file:
         file.write(json.dumps(record, indent=2).encode() + b"\n")

@@ -17,7 +17,7 @@ from gpuseg.io.results.labels import read_labels
 from gpuseg.io.results.layout import LABEL_ENDINGS, PNG
 from gpuseg.io.results.listing import Listing
 from gpuseg.io.results.marks import ImageFile, is_own
-from gpuseg.io.results.record import READING, read_record
+from gpuseg.io.results.record import READING, record_above
 
 INVERSE_ORIENTATION: dict[object, int] = {6: 8, 8: 6}  # each of the others undoes itself
 
@@ -36,8 +36,7 @@ class StoredLabels:
         self._folder = Path(labels).absolute()
         if not self._folder.is_dir():
             raise ValueError(f"labels must be a folder that gpuseg segment wrote, got {labels}")
-        record = next(filter(None, map(read_record, [self._folder, *self._folder.resolve().parents])), {})
-        settings: dict[str, Any] = READING | record
+        settings: dict[str, Any] = READING | record_above(self._folder)
         self._reading = Reading(settings["orient"], settings["volumes"] or None, settings["channels"])
         self._series: dict[str, list[str]] = {}
 

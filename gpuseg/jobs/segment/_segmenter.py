@@ -23,6 +23,7 @@ from gpuseg.segment.internal import hierarchy
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch
 
+GROUND = -2  # what a method left unlabelled, as `objects` does, is shown as one more region
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 SIDE_BY_SIDE_PIXELS = 2**21  # larger stacks would add up in memory, and fill the threads by themselves
 
@@ -92,7 +93,8 @@ class Segmenter:
         _store(_view(stack.labels, outputs)[part], labels)
         if stack.overlays is None:
             return
-        labels = labels if mask is None else labels.masked_fill(~mask, MASKED)
+        labels = labels.masked_fill(labels == MASKED, GROUND)
+        labels = labels if mask is None else labels.masked_fill_(~mask, MASKED)
         if labels.ndim == 4:
             sides = shown_sides(sizes[0], parameters.get("spacing") or stack.spacing)
             images, labels, part = (

@@ -1,0 +1,1 @@
+"""`gpuseg measure`."""
