@@ -1,6 +1,7 @@
 """What `graph` offers to the other packages, beyond its public names."""
 
 from gpuseg.graph._felzenszwalb.felzenszwalb import merge
+from gpuseg.graph._flood import deep_forest, seeded_forest
 from gpuseg.graph._forest import keys_in_order_of
 from gpuseg.graph._inputs import LARGEST_K, MAX_EDGES, MAX_NODES, check_edges, check_k
 from gpuseg.graph._keyed import EdgeList, PixelGraph
@@ -22,10 +23,12 @@ __all__ = [
     "check_edges",
     "check_k",
     "components",
+    "deep_forest",
     "keys_in_order_of",
     "merge",
     "merge_down_to",
     "merge_tree",
     "run_rounds",
+    "seeded_forest",
     "source_side",
 ]

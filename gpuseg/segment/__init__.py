@@ -10,6 +10,7 @@ from gpuseg.segment._normalized_cut.normalized_cut import normalized_cut
 from gpuseg.segment._pixel_clusters import gaussian_mixture, kmeans
 from gpuseg.segment._slic.slic import slic
 from gpuseg.segment._superpixels import superpixels
+from gpuseg.segment._watershed.watershed import watershed
 
 __all__ = [
     "Hierarchy",
@@ -24,4 +25,5 @@ __all__ = [
     "normalized_cut",
     "slic",
     "superpixels",
+    "watershed",
 ]

@@ -1,0 +1,1 @@
+"""The watershed: a spanning forest of the pixels, rooted in markers or minima."""

@@ -1,0 +1,73 @@
+"""The watershed of an elevation, with or without markers."""
+
+import torch
+from torch import Tensor
+
+from gpuseg._core.batch import Batch, Tensors
+from gpuseg._core.calls import public
+from gpuseg._core.chunks import Chunk
+from gpuseg._core.compiling import compilable
+from gpuseg._core.inputs import check_finite
+from gpuseg._core.neighbours import check_connectivity
+from gpuseg._core.parameters import check_number
+from gpuseg._core.roles import LABELS
+from gpuseg._core.shapes import labels_of_images
+from gpuseg.segment._watershed.basins import flood, flood_bytes
+
+
+@compilable(lambda elevation, **_: labels_of_images(elevation))
+@public
+def watershed(
+    elevation: Tensors,
+    markers: Tensors | None = None,
+    *,
+    connectivity: int | None = None,
+    mask: Tensors | None = None,
+    min_depth: float = 0,
+) -> Tensor | list[Tensor]:
+    """Flood an elevation from its markers, or else from its minima.
+
+    The result is a minimum spanning forest with one marker in each tree, where the edge between two neighbours
+    weighs (max(h(u), h(v)), min(h(u), h(v))). A pixel's height h is its elevation, then its distance from its
+    plateau's rim, so plateaus are split down the middle. Every pixel gets a basin: there are no watershed lines.
+
+    Args:
+        elevation: one channel: (H, W), (1, H, W), (B, 1, H, W), volumes (B, 1, D, H, W), or a list of mixed sizes.
+            Of any real dtype, and compared without rounding.
+        markers: integers shaped as the labels, with -1 for none. 0 is a marker like any other.
+        connectivity: 4 or 8, for volumes 6 or 26. None is the lesser one.
+        mask: bool, shaped as the labels. Pixels outside it get -1, and no water crosses them.
+        min_depth: without markers, a basin that overflows less than this above its floor joins its neighbour.
+            In the elevation's own units.
+
+    Returns:
+        int64 labels without the channel axis: the markers' numbers, and -1 where none reaches. Without markers,
+        a basin for each minimum, numbered from 0 in each image in raster order.
+
+    >>> elevation = torch.tensor([[0, 5, 5, 5, 5, 1, 2, 0]])
+    >>> watershed(elevation)
+    tensor([[0, 0, 0, 1, 1, 1, 2, 2]])
+    >>> watershed(elevation, torch.tensor([[7, -1, -1, -1, -1, -1, -1, 3]]))
+    tensor([[7, 7, 7, 3, 3, 3, 3, 3]])
+    """
+    batch = Batch(images=elevation, mask=mask, name="elevation")
+    for stack in batch.stacks:
+        if stack.lead.shape[1] != 1:
+            raise ValueError(
+                f"{stack.name} must have one channel, got {stack.lead.shape[1]}; pass a batch as (B, 1, H, W), a "
+                "volume as (1, 1, D, H, W), and for a picture its gradient's magnitude"
+            )
+    neighbours = check_connectivity(connectivity, batch.spatial_dims)
+    min_depth = check_number("min_depth", min_depth)
+    if markers is not None:
+        if min_depth:
+            raise ValueError(f"min_depth chooses among the minima, so it must be 0 with markers, got {min_depth:g}")
+        batch.add("markers", markers, LABELS)
+
+    def segment(chunk: Chunk) -> Tensor:
+        values = chunk.images[:, 0].detach()
+        if values.is_floating_point():
+            check_finite("elevation", values if chunk.mask is None else torch.where(chunk.mask, values, 0))
+        return flood(values, None if markers is None else chunk["markers"], chunk.mask, neighbours, min_depth)
+
+    return batch.map(segment, bytes_per_pixel=flood_bytes(neighbours))
