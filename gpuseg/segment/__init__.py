@@ -8,6 +8,7 @@ from gpuseg.segment._hierarchy.region_tree import Hierarchy, Proposals
 from gpuseg.segment._mean_shift.mean_shift import mean_shift
 from gpuseg.segment._normalized_cut.normalized_cut import normalized_cut
 from gpuseg.segment._pixel_clusters import gaussian_mixture, kmeans
+from gpuseg.segment._quickshift.quickshift import quickshift
 from gpuseg.segment._slic.slic import slic
 from gpuseg.segment._superpixels import superpixels
 from gpuseg.segment._watershed.watershed import watershed
@@ -23,6 +24,7 @@ __all__ = [
     "kmeans",
     "mean_shift",
     "normalized_cut",
+    "quickshift",
     "slic",
     "superpixels",
     "watershed",

@@ -1,0 +1,1 @@
+"""Quick shift: a density at every pixel, and links that climb it."""
