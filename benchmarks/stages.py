@@ -20,6 +20,7 @@ NAMES = [
     "superpixels",
     "hierarchy",
     "regions",
+    "results",
     "metrics",
     "sift",
     "matching",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import min_cut, spectral, superpixels
+from benchmarks import min_cut, results, spectral, superpixels
 from gpuseg import cluster, features, graph, metrics, regions, segment, sift, video
 from tests.support import clips, data
 
@@ -268,6 +268,12 @@ WORKLOADS = [
         {"OpenCV's DIS:cv2": lambda m, a, b: m.DISOpticalFlow_create(m.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(a, b, None)},
     ),
     Workload("Region pooling", labelled, regions.pool, {"SciPy:scipy.ndimage": ndimage_means}),
+    Workload(
+        "COCO annotations",
+        labelled,
+        lambda _, labels: regions.to_coco(labels),
+        {"pycocotools:pycocotools.mask": lambda m, _, labels: results.by_pycocotools(m, labels)},
+    ),
     Workload(
         "Region adjacency",
         labelled,

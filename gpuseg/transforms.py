@@ -7,6 +7,7 @@ Such an image becomes a dict, so that it can carry its "segments".
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -133,7 +134,9 @@ class RelabelSegments(_SegmentsTransform):
 
 
 class AddRegionGraph(_SegmentsTransform):
-    """Add the graph of a sample's segments under "graph", as the keyword arguments of PyTorch Geometric's `Data`.
+    """Add the graph of a sample's segments under "graph", as a `Data` that PyTorch Geometric's loader can batch.
+
+    Without that package, it is a dict of the same tensors. `graph[name]` and `**graph` work on both.
 
     `x` (R, C) holds mean colours, `pos` (R, 2) centroids over the longest side, `edge_index` (2, E) the touching
     regions and `edge_attr` (E, 1) their contrast. Node r is label r. A batch gives one graph, with `batch`.
@@ -150,7 +153,16 @@ class AddRegionGraph(_SegmentsTransform):
 
     def new_fields(self, fields: Fields) -> Fields:
         images = each(pixels, field(fields, self.image_key))
-        return {"graph": each(_region_graph, images, field(fields, self.key))}
+        return {"graph": each(_as_data, each(_region_graph, images, field(fields, self.key)))}
+
+
+def _as_data(graph: dict[str, Tensor]) -> Any:
+    """PyTorch Geometric's loader joins only its own class into one graph. It would stack a dict's tensors."""
+    if find_spec("torch_geometric") is None:
+        return graph
+    from torch_geometric.data import Data  # which takes seconds, so only those who ask for graphs wait
+
+    return Data(**graph)
 
 
 def _region_graph(image: Any, labels: Tensor) -> dict[str, Tensor]:

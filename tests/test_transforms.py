@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -132,6 +133,26 @@ def test_the_graph_of_a_batch_is_pytorch_geometrics_batch_of_graphs(device):
     expected = data.Batch.from_data_list([data.Data(**pipeline(image)["graph"]) for image in IMAGES.to(device)])
     for name, value in together["graph"].items():
         torch.testing.assert_close(value, expected[name])
+
+
+@pytest.mark.parametrize("with_target", [False, True])
+def test_pytorch_geometrics_loader_joins_the_graphs_of_samples(with_target):
+    loader = pytest.importorskip("torch_geometric.loader")
+    pipeline = v2.Compose([transforms.AddSegments(k=20), transforms.AddRegionGraph()])
+    samples = [pipeline((image, 1) if with_target else image) for image in IMAGES]
+    (batch,) = loader.DataLoader(pickle.loads(pickle.dumps(samples)), batch_size=len(IMAGES))
+    batch, expected = batch[0] if with_target else batch, pipeline(IMAGES)
+    assert batch["segments"].equal(expected["segments"])
+    assert batch["graph"].num_graphs == len(IMAGES)
+    for name in ("x", "pos", "edge_index", "edge_attr", "batch"):
+        torch.testing.assert_close(batch["graph"][name], expected["graph"][name])
+
+
+def test_without_pytorch_geometric_a_graph_is_a_dict(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_geometric", None)
+    graph = transforms.AddRegionGraph()(transforms.AddSegments(k=20)(IMAGE))["graph"]
+    assert type(graph) is dict
+    assert list(graph) == ["x", "pos", "edge_index", "edge_attr"]
 
 
 def test_every_transform_can_be_pickled():

@@ -2,6 +2,8 @@
 
 from gpuseg.regions._adjacency import Adjacency, PackedAdjacency, adjacency
 from gpuseg.regions._boundaries import boundaries
+from gpuseg.regions._coco import to_coco
+from gpuseg.regions._distance import distance_transform
 from gpuseg.regions._histograms import histograms
 from gpuseg.regions._packing import count_rows, pack, unpack
 from gpuseg.regions._pool import paint, pool
@@ -18,6 +20,7 @@ __all__ = [
     "boundaries",
     "connected_components",
     "count_rows",
+    "distance_transform",
     "histograms",
     "merge_small",
     "pack",
@@ -27,5 +30,6 @@ __all__ = [
     "relabel",
     "resize",
     "snap",
+    "to_coco",
     "unpack",
 ]

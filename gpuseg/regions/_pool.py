@@ -1,6 +1,7 @@
 """From pixels to one vector for each region, and back."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -11,12 +12,14 @@ from gpuseg._core.batch import Tables, Tensors
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
 from gpuseg._core.compiling import compilable
+from gpuseg._core.memory import block_length
 from gpuseg._core.parameters import check_choice
 from gpuseg._core.roles import Role, Stack
+from gpuseg.regions._overlaps import find_overlaps
 from gpuseg.regions._rows import areas, find_rows, slots_of
 from gpuseg.regions._shapes import painted_maps, pooled_tables
 from gpuseg.regions._sums import spread_slots, sum_slots
-from gpuseg.regions._tables import VALUES, check_num_regions, check_table_fits, label_batch
+from gpuseg.regions._tables import FEATURE_MAP, VALUES, check_num_regions, check_table_fits, label_batch
 
 REDUCTIONS = ("mean", "sum", "min", "max", "std")
 
@@ -28,9 +31,13 @@ def pool(
 ) -> Tensor | list[Tensor]:
     """Reduce the values of each region to one vector, differentiably.
 
+    A coarser map, such as a network's, spans the labels. Each of its cells weighs the area a that the region covers
+    in it, so the mean is Σ a · value / Σ a, and "min" and "max" are over the cells that the region touches.
+
     Args:
-        values: (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list. uint8 and uint16 are scaled to 0..1;
-            all other values are taken as they are.
+        values: (C, h, w), (B, C, h, w), (B, C, d, h, w) or a list, of the labels' size or coarser by any ratio.
+            uint8 and uint16 are scaled to 0..1; all other values are taken as they are. NaN and infinity pass
+            into the rows of the regions that touch them.
         labels: the matching label maps. Masked pixels (-1) are ignored, and may hold NaN.
         reduce: "mean", "sum", "min", "max" or "std", which divides by the area.
         num_regions: R. By default, as many rows as the labels need.
@@ -41,30 +48,30 @@ def pool(
 
     >>> pool(torch.tensor([[[1.0, 3.0, 8.0, 9.0]]]), torch.tensor([[0, 0, 1, -1]])).tolist()
     [[2.0], [8.0]]
+    >>> pool(torch.tensor([[[0.0, 8.0]]]), torch.tensor([[0, 0, 0, 0, 0, 1]]), "sum").tolist()
+    [[16.0], [8.0]]
     """
     check_choice("reduce", reduce, REDUCTIONS)
     num_regions = check_num_regions(num_regions)
 
     def stage(chunk: Chunk) -> tuple[Tables, Tensor]:
-        rows, values = find_rows(chunk, num_regions), chunk.images
+        rows, values = find_rows(chunk, num_regions), chunk["values"] if any_coarse else chunk.images
         check_table_fits((len(values), rows.width, values.shape[1]), values.device)
+        pooling = pool_rows if values.shape[2:] == chunk.size else _pool_cells
         if values.is_floating_point():
-            pooled = pool_rows(values, rows.of_pixel, rows.width, reduce)
-        else:
-            values, white = (
-                values.double() if values.itemsize > 2 else values.float(),
-                inputs.WHITE.get(values.dtype, 1),
-            )
-            pooled = pool_rows(values, rows.of_pixel, rows.width, reduce).float() / white
-        if not pooled.isfinite().all():
-            raise ValueError(
-                "values must be finite, got NaN, infinity or an overflow in a region; "
-                "replace those pixels (torch.nan_to_num), or give them the label -1"
-            )
-        return [pooled], rows.counts
+            return [pooling(values, rows.of_pixel, rows.width, reduce)], rows.counts
+        floats, white = values.double() if values.itemsize > 2 else values.float(), inputs.WHITE.get(values.dtype, 1)
+        return [pooling(floats, rows.of_pixel, rows.width, reduce).float() / white], rows.counts
 
-    batch = label_batch(labels).add("values", values, VALUES)
-    return batch.tables(stage, bytes_per_pixel=24, bytes_per_value=12 if reduce == "std" else 4)
+    batch = label_batch(labels, pads=False).add("values", values, FEATURE_MAP)  # padding would stretch a grid
+    any_coarse = any(stack.inputs["values"].shape[2:] != stack.size for stack in batch.stacks)
+    value_bytes = 12 if reduce == "std" else 4
+    if any_coarse:
+        per_pixel = max(math.prod(stack.inputs["values"].shape[1:]) / math.prod(stack.size) for stack in batch.stacks)
+        return batch.tables(stage, bytes_per_pixel=48 + int(value_bytes * per_pixel))
+    return (
+        label_batch(labels).add("values", values, VALUES).tables(stage, bytes_per_pixel=24, bytes_per_value=value_bytes)
+    )
 
 
 def pool_rows(values: Tensor, index: Tensor, width: int, reduce: str = "mean") -> Tensor:
@@ -74,23 +81,54 @@ def pool_rows(values: Tensor, index: Tensor, width: int, reduce: str = "mean") -
     if reduce == "sum":
         return sum_slots(values, slots, width + 1)[..., 1:].mT.to(dtype)
     area = areas(slots, width)[:, None]
+
+    def mean(terms: Tensor) -> Tensor:
+        return sum_slots(terms, slots, width + 1)[..., 1:] / area.clamp(min=1)
+
     if reduce == "mean":
-        pooled = _means(values, slots, area)
-    else:
-        known = torch.where(slots[:, None] > 0, values.to(dtype), 0)  # a masked NaN would spoil the gradient
-        pooled = _deviations(known, slots, area) if reduce == "std" else _extremes(known, slots, area, reduce)
-    return pooled.mT.to(dtype)
+        return mean(values).mT.to(dtype)
+    known = _known(values.to(dtype), slots)
+    if reduce == "std":
+        return _deviations(known, slots, mean, mean(known.detach())).mT.to(dtype)
+    return _extremes(known, slots, area, reduce).mT
 
 
-def _means(values: Tensor, slots: Tensor, area: Tensor) -> Tensor:
-    return sum_slots(values, slots, area.shape[2] + 1)[..., 1:] / area.clamp(min=1)
+def _pool_cells(values: Tensor, index: Tensor, width: int, reduce: str) -> Tensor:
+    """As `pool_rows`, for (B, C, *grid) floats. The P pairs of a region and a cell stand in for one image's pixels."""
+    (batch, channels, *grid), dtype = values.shape, torch.promote_types(values.dtype, torch.float32)
+    slots, cells, covered = (field[None] for field in find_overlaps(index, width, grid))  # (1, P)
+    total = covered.new_zeros(1, batch * width + 1).scatter_add_(1, slots, covered)
+    share, area = (covered.double() / total.gather(1, slots)).to(dtype), total[:, None, 1:].double() / math.prod(grid)
+
+    def mean(terms: Tensor) -> Tensor:
+        return sum_slots(terms * share, slots, batch * width + 1)[..., 1:]
+
+    def reduced(block: Tensor) -> Tensor:
+        terms = spread_slots(block.transpose(0, 1).flatten(1)[None].to(dtype), cells)  # (1, c, P)
+        if reduce in ("mean", "sum"):
+            return mean(terms) if reduce == "mean" else mean(terms) * area
+        known = _known(terms, slots)
+        if reduce != "std":
+            return _extremes(known, slots, area, reduce)
+        rough = mean(known.detach())  # shares round, so only a second pass finds a constant region's value exactly
+        return _deviations(known, slots, mean, rough.to(dtype) + mean(_offsets(known.detach(), slots, rough)))
+
+    blocks = values.split(block_length(values.device, 16 * slots.numel(), channels, least=8), dim=1)
+    return torch.cat([reduced(block)[0].to(dtype) for block in blocks]).T.unflatten(0, (batch, width))
 
 
-def _deviations(values: Tensor, slots: Tensor, area: Tensor) -> Tensor:
+def _known(values: Tensor, slots: Tensor) -> Tensor:
+    return torch.where(slots[:, None] > 0, values, 0)  # a masked NaN would spoil the gradient
+
+
+def _offsets(values: Tensor, slots: Tensor, centre: Tensor) -> Tensor:
+    return values - spread_slots(torch.nn.functional.pad(centre.to(values.dtype), (1, 0)), slots)
+
+
+def _deviations(values: Tensor, slots: Tensor, mean: Callable[[Tensor], Tensor], centre: Tensor) -> Tensor:
     """Measure about the rounded mean, which keeps the digits of data far from the origin, and correct for it."""
-    centre = _means(values.detach(), slots, area).to(values.dtype)
-    offsets = values - spread_slots(torch.nn.functional.pad(centre, (1, 0)), slots)
-    variance = _means(offsets.square(), slots, area) - _means(offsets, slots, area).square()
+    offsets = _offsets(values, slots, centre)
+    variance = mean(offsets.square()) - mean(offsets).square()
     is_flat = variance <= 0  # where the root has no slope: zero is taken
     return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)
 

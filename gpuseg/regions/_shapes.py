@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuseg._core.inputs import check_list, check_tensor
 from gpuseg._core.roles import Stack
 from gpuseg._core.shapes import each, label_axes, length
-from gpuseg.regions._tables import check_values
+from gpuseg.regions._tables import check_feature_map
 
 Axes = tuple[int, ...]
 
@@ -17,7 +17,7 @@ Axes = tuple[int, ...]
 def pooled_tables(values: Any, labels: Any, num_regions: Any, **_: Any) -> list[Tensor]:
     tables = []
     for one, maps, batch, size in _beside_labels("values", values, labels):
-        channels = check_values("values", one, Stack("labels", maps, size, not batch, {})).shape[1]
+        channels = check_feature_map("values", one, Stack("labels", maps, size, not batch, {})).shape[1]
         tables.append(one.new_empty(*batch, length(num_regions), channels, dtype=_float_type(one)))
     return tables
 

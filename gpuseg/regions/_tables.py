@@ -1,6 +1,7 @@
 """The arguments of functions whose results have a row for each region or border."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -36,7 +37,30 @@ def check_values(name: str, value: object, stack: Stack) -> Tensor:
     return batched
 
 
+def check_feature_map(name: str, value: object, stack: Stack) -> Tensor:
+    """Return values as (B, C, *grid), at the labels' pixels or on a coarser grid.
+
+    A coarser map needs its axis C, or a transformer's (N, C) tokens would pass for a grid.
+    """
+    values, maps, size = inputs.check_tensor(name, value), stack.lead, stack.size
+    batched = values[None] if stack.single else values
+    if batched.shape == maps.shape or batched.shape[2:] == size:
+        return check_values(name, values, stack)
+    inputs.check_real(name, values)
+    inputs.check_same_device(name, values, "labels", maps)
+    is_laid_out = batched.ndim == maps.ndim + 1 and len(batched) == len(maps) and 0 not in batched.shape[1:]
+    if not is_laid_out or batched.shape[1:-1] == size or any(map(operator.gt, batched.shape[2:], size)):
+        expected = ", ".join(map(str, [*([] if stack.single else [len(maps)]), "C", *size]))
+        raise ValueError(
+            f"{name} must have shape ({expected}) to match labels, or a coarser grid after its axis C, got "
+            f"{tuple(values.shape)}; put the channels first with movedim, arrange a transformer's patch tokens with "
+            ".mT.unflatten(-1, grid), or enlarge the labels with regions.resize"
+        )
+    return batched
+
+
 VALUES = Role(check_values, channels_and_dtype, key="images")
+FEATURE_MAP = Role(check_feature_map, lambda values: (values.shape[1:], values.dtype))
 INTEGER_VALUES = VALUES._replace(
     check=lambda name, value, stack: check_values(name, inputs.check_integer_tensor(name, value), stack)
 )

@@ -87,14 +87,15 @@ def random_colors(labels: Tensors, *, seed: int = 0) -> Tensor | list[Tensor]:
     (torch.Size([3, 1, 4]), True, [0, 0, 0])
     """
     seed = check_seed(seed)
+    return Batch(labels=labels).map(lambda chunk: colors_of(chunk.labels, seed), bytes_per_pixel=96)
 
-    def fill(chunk: Chunk) -> Tensor:
-        bits = _scramble(_scramble(chunk.labels) ^ seed)
-        levels = torch.stack([(bits >> shift) & 255 for shift in (0, 8, 16)], dim=1)
-        picture = (DARKEST_RANDOM + (levels * (256 - DARKEST_RANDOM) >> 8)).to(torch.uint8)
-        return picture.masked_fill_(chunk.labels[:, None] == MASKED, 0)
 
-    return Batch(labels=labels).map(fill, bytes_per_pixel=96)
+def colors_of(labels: Tensor, seed: int) -> Tensor:
+    """Return the (B, 3, *size) uint8 random colours of (B, *size) int64 labels."""
+    bits = _scramble(_scramble(labels) ^ seed)
+    levels = torch.stack([(bits >> shift) & 255 for shift in (0, 8, 16)], dim=1)
+    picture = (DARKEST_RANDOM + (levels * (256 - DARKEST_RANDOM) >> 8)).to(torch.uint8)
+    return picture.masked_fill_(labels[:, None] == MASKED, 0)
 
 
 def eight_bit_rgb(chunk: Chunk, mask: Tensor | None) -> Tensor:

@@ -107,6 +107,7 @@ OTHER_FORMS = {
     "stack-lists": (features.stack, [IMAGES[0], IMAGES[1, :1]], ["channels", [IMAGES[0, :2], IMAGES[1, :2]]]),
     "pool-volume": (regions.pool, VOLUMES, VOLUME_LABELS),
     "pool-no-channels": (regions.pool, IMAGES[0, 0].double(), LABELS[0]),
+    "pool-coarse-volume": (regions.pool, VOLUMES[..., ::2, ::3], VOLUME_LABELS),
     "pool-half": (regions.pool, IMAGES.bfloat16(), LABELS.int()),
     "paint-volume": (regions.paint, torch.ones(2, 200, 3, dtype=torch.uint8), VOLUME_LABELS),
     "paint-no-channels": (regions.paint, torch.ones(200), LABELS[0]),

@@ -231,7 +231,7 @@ def test_write_picture(tmp_path, device):
         io.write_picture(tmp_path / name, ramp.to(device))
         assert (io.read_image(tmp_path / name).int() - ramp).abs().max() <= tolerance
     with pytest.raises(TypeError, match="uint8"):
-        io.write_picture(tmp_path / "b.png", ramp.float())
+        io.write_picture(tmp_path / "b.png", ramp.long())
     with pytest.raises(ValueError, match=r"\(3, H, W\)"):
         io.write_picture(tmp_path / "b.png", ramp.permute(1, 2, 0))
     with pytest.raises(ValueError, match="65,500"):

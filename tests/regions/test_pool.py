@@ -174,7 +174,6 @@ VALUES, LABELS = torch.ones(3, 5, 6), torch.arange(6).repeat(5, 1)
         (lambda: regions.pool(VALUES.movedim(0, 2), LABELS), r"values must have shape \(C, 5, 6\).*channels first"),
         (lambda: regions.pool(VALUES.cfloat(), LABELS), "values must hold real numbers"),
         (lambda: regions.pool(VALUES, LABELS.float()), "labels must hold integers"),
-        (lambda: regions.pool(VALUES * torch.nan, LABELS, "std"), "values must be finite"),
         (lambda: regions.pool(VALUES, [LABELS]), "values must be a list"),
         (lambda: regions.pool(torch.ones(4096, 5, 6), LABELS, num_regions=2**28), "a table of shape .* GiB"),
         (lambda: regions.paint(torch.ones(5, 2), LABELS), "labels needs 6, got 5"),

@@ -29,9 +29,10 @@ def encode_png(pixels: np.ndarray, software: str, *, flat: bool = False, profile
 
 
 def encode_jpeg(planes: np.ndarray, software: str) -> bytes:
-    """Encode (3, H, W) uint8 pixels."""
+    """Encode (1 or 3, H, W) uint8 pixels."""
     if max(planes.shape) > LONGEST_JPEG_SIDE:
         raise ValueError(f"a side of a JPEG is at most {LONGEST_JPEG_SIDE:,} pixels")
-    image, encoded = Image.merge("RGB", [Image.fromarray(plane) for plane in planes]), BytesIO()
+    image = Image.merge("RGB" if len(planes) == 3 else "L", [Image.fromarray(plane) for plane in planes])
+    encoded = BytesIO()
     image.save(encoded, "JPEG", quality=90, subsampling="4:4:4", comment=software)  # 4:4:4 keeps thin lines sharp
     return encoded.getvalue()

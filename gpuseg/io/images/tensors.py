@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuseg._core.inputs import check_tensor
+from gpuseg._core.inputs import check_tensor, stretched
+from gpuseg._core.ranges import ValueRange, check_value_range, find_limits
 from gpuseg.io.files import SOFTWARE, FilePath, check_bytes, open_header, reading, write_file
 from gpuseg.io.images.decode import Reading, decode
 from gpuseg.io.images.dicom import SUFFIXES, find_series, has_dicom_header
@@ -103,9 +104,11 @@ def read_valid(path: FilePath, *, orient: bool = True, volume: bool = False) -> 
     return torch.ones_like(image.select(int(volume), 0), dtype=torch.bool) if mask is None else mask
 
 
-def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) -> None:
-    """Write a (3, H, W) uint8 picture, such as those of `viz`, to a .png or .jpg file, atomically.
+def write_picture(path: FilePath, picture: Tensor, *, value_range: ValueRange = None, software: str = SOFTWARE) -> None:
+    """Write a (3, H, W), (1, H, W) or (H, W) picture to a .png or .jpg file of 8 bits a sample, atomically.
 
+    It holds uint8, as those of `viz` do, floats, or a bool mask. `value_range` is (black, white), and by default is
+    settled as in docs/conventions.md. Values outside it saturate, and a pixel with NaN or infinity is black.
     The header names `software` as the file's maker.
 
     >>> import tempfile
@@ -115,20 +118,32 @@ def write_picture(path: FilePath, picture: Tensor, *, software: str = SOFTWARE) 
     [[9, 9]]
     """
     path, picture = Path(path), check_tensor("picture", picture)
-    if picture.dtype != torch.uint8:
-        raise TypeError(f"picture must be uint8, got {picture.dtype}; scale it to 0-255 and call .byte()")
-    if picture.ndim != 3 or len(picture) != 3 or not picture.numel():
-        raise ValueError(f"picture must be (3, H, W), got {tuple(picture.shape)}")
+    if not (picture.dtype in (torch.uint8, torch.bool) or picture.is_floating_point()):
+        raise TypeError(
+            f"picture must be uint8, bool or floats, got {picture.dtype}; call .float() on an image, "
+            "and give a label map to write_labels or viz.random_colors"
+        )
+    if picture.shape[:-2] not in ((), (1,), (3,)) or picture.ndim < 2 or not picture.numel():
+        raise ValueError(f"picture must be (3, H, W), (1, H, W) or (H, W), got {tuple(picture.shape)}")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"path must end in .png, .jpg or .jpeg, got {path}")
-    planes = picture.cpu().numpy()
+    planes = _eight_bit(picture if picture.ndim == 3 else picture[None], value_range).cpu().numpy()
     if path.suffix.lower() == ".png":
-        write_file(path, encode_png(np.moveaxis(planes, 0, -1), software))
+        write_file(path, encode_png(np.moveaxis(planes, 0, -1) if len(planes) == 3 else planes[0], software))
         return
     try:
         write_file(path, encode_jpeg(planes, software))
     except ValueError as error:
         raise ValueError(f"cannot write {path}: {error}") from None
+
+
+def _eight_bit(picture: Tensor, value_range: ValueRange) -> Tensor:
+    given, images = check_value_range(value_range), picture.detach()[None]
+    if picture.dtype == torch.uint8 and given is None:
+        return picture
+    known = images.isfinite().all(1)
+    levels = stretched(images, known, 255, find_limits(images, known, given, "picture"))
+    return levels[0].clamp_(0, 255).round_().to(torch.uint8)
 
 
 def write_transparent(path: Path, picture: Tensor, software: str, profile: bytes | None = None) -> None:

@@ -29,6 +29,12 @@ class Ancestry:
             values = values.scatter_reduce(0, jump[:, None].expand_as(values), values, "amax")
         return values
 
+    def inherited(self, marks: Tensor) -> Tensor:
+        """Return (nodes, K) bool marks, each also set all over its node's subtree."""
+        for jump in self._jumps:
+            marks = marks | marks.index_select(0, jump)
+        return marks
+
     def lowest_common(self, a: Tensor, b: Tensor) -> Tensor:
         """Return the node at which each two different leaves of one tree meet."""
         start = self._starts()

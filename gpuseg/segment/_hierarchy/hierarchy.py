@@ -44,7 +44,7 @@ def hierarchy(
         value_range: (black, white) for all images. None settles it for each; see docs/conventions.md.
 
     Returns:
-        A `Hierarchy`, with `.cut(n_segments=)`, `.cut(level=)`, `.contours()` and `.boxes()`.
+        A `Hierarchy`, with `.cut(n_segments=)`, `.cut(level=)`, `.contours()`, `.boxes()` and `.masks(nodes)`.
 
     >>> image = torch.tensor([0, 200, 250], dtype=torch.uint8).repeat_interleave(50).expand(20, -1)
     >>> tree = hierarchy(image, n_leaves=12)

@@ -1,4 +1,4 @@
-"""The result of `hierarchy`: a tree over superpixels, and its cuts, contours and boxes."""
+"""The result of `hierarchy`: a tree over superpixels, and its cuts, contours, boxes and masks."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ from torch.nn.functional import pad
 from gpuseg._core.batch import Batch
 from gpuseg._core.calls import public
 from gpuseg._core.chunks import Chunk
-from gpuseg._core.inputs import check_tensor
+from gpuseg._core.inputs import check_integer_tensor, check_same_device, check_tensor
 from gpuseg._core.labels import MASKED
+from gpuseg._core.memory import check_fits
 from gpuseg._core.neighbours import OFFSETS, neighbour_slices
 from gpuseg._core.parameters import check_integer, check_number
 from gpuseg._core.records import public_record
@@ -126,6 +127,33 @@ class Hierarchy(NamedTuple):
         valid = exists.gather(1, nodes)
         boxes = boxes.view(*shape, 4).gather(1, nodes[..., None].expand(-1, -1, 4)) * valid[..., None]
         return Proposals(boxes, scores.contiguous(), nodes.masked_fill(~valid, -1), valid)
+
+    @public
+    def masks(self, nodes: Tensor) -> Tensor:
+        """Return the ([B,] K, H, W) bool pixels of ([B,] K) nodes, such as those of `boxes`. The node -1 has none.
+
+        >>> from gpuseg.segment import hierarchy
+        >>> tree = hierarchy(torch.tensor([[0.0, 0, 1]]), n_leaves=2)
+        >>> tree.masks(torch.tensor([1, 2])).int().tolist()
+        [[[0, 0, 1]], [[1, 1, 1]]]
+        """
+        nodes, lead = check_integer_tensor("nodes", nodes), self.leaves.shape[:-2]
+        check_same_device("nodes", nodes, "the hierarchy", self.leaves)
+        if nodes.dtype == torch.bool or nodes.ndim != len(lead) + 1 or nodes.shape[:-1] != lead:
+            expected = f"({lead[0]}, K)" if lead else "(K,)"
+            raise ValueError(
+                f"nodes must be {expected} numbers, got {nodes.dtype} of shape {tuple(nodes.shape)}; "
+                "pass boxes(max_boxes).nodes"
+            )
+        if self._is_single():
+            return self._batched().masks(nodes[None])[0]
+        ancestry, nodes, count = Ancestry(self.tree), nodes.long(), nodes.shape[1]
+        if (is_unknown := (nodes < -1) | (nodes >= ancestry.width)).any():
+            raise ValueError(f"nodes must be from -1 to {ancestry.width - 1}, got {int(nodes[is_unknown][0])}")
+        check_fits(f"{nodes.numel():,} masks", count * self.leaves.numel(), nodes.device, "ask for fewer at a time")
+        is_chosen = torch.arange(ancestry.width, device=nodes.device)[:, None] == nodes[:, None]  # (B, nodes, K)
+        is_below = ancestry.inherited(is_chosen.flatten(0, 1)).view(len(nodes), ancestry.width, count)
+        return paint_rows(is_below, self.leaves, False)
 
     def _is_single(self) -> bool:
         return check_tensor("the hierarchy", self.leaves).ndim == 2

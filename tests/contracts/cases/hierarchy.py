@@ -7,7 +7,7 @@ from tests.samples import masks, scenes, seeded
 
 def views(tree):
     cuts = [tree.cut(5), tree.cut(70), tree.cut(level=0.4)]
-    return [tree.leaves, tree.colors, *cuts, tree.contours(), *tree.boxes(25)]
+    return [tree.leaves, tree.colors, *cuts, tree.contours(), *tree.boxes(25), tree.masks(tree.boxes(25).nodes)]
 
 
 def everything(images, **options):

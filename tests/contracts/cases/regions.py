@@ -1,3 +1,6 @@
+import json
+import zlib
+
 import torch
 
 from gpuseg import regions
@@ -19,7 +22,23 @@ def table_case(function, tensors, options=None, note="", tolerance=1e-6):
     return Case(function, tensors, options or {}, note, takes_lists=True, tolerance=tolerance, unpad=first_entries)
 
 
+def coco_checksums(labels):
+    def checksums(found, maps):
+        sums = [zlib.crc32(json.dumps(one).encode()) for one in (found if maps.ndim == 3 else [found])]
+        return torch.tensor(sums, dtype=torch.int64, device=maps.device).view(maps.shape[:-2])
+
+    found = regions.to_coco(labels)
+    return list(map(checksums, found, labels)) if isinstance(labels, list) else checksums(found, labels)
+
+
 CASES = [
+    *(
+        table_case(
+            regions.pool, {"values": IMAGES[..., ::4, ::3], "labels": HUGE}, {"reduce": reduce}, f"coarse-{reduce}"
+        )
+        for reduce in ("mean", "max", "std")
+    ),
+    Case(coco_checksums, {"labels": HUGE}, takes_lists=True, covers=regions.to_coco),
     *(
         table_case(regions.pool, {"values": IMAGES, "labels": HUGE}, {"reduce": reduce}, reduce)
         for reduce in ("mean", "sum", "min", "max", "std")
