@@ -2,12 +2,13 @@
 
 from gpuseg.features._color import gray, lab
 from gpuseg.features._distances import directions, fill_distances_
-from gpuseg.features._filters import texture_responses
+from gpuseg.features._filters import differences, texture_responses
 from gpuseg.features._maps import check_maps
 from gpuseg.features._moments import mean_of, shares_of, variances_of
 
 __all__ = [
     "check_maps",
+    "differences",
     "directions",
     "fill_distances_",
     "gray",

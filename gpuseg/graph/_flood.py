@@ -15,7 +15,7 @@ def seeded_forest(u: Tensor, v: Tensor, is_seed: Tensor) -> Tensor:
 
     The (E,) int32 ends come lightest edge first, without loops. A tree's root is its seed, if it has one.
     """
-    return _grow(u, v, len(is_seed), lambda root, edge: is_seed)
+    return _grow(u, v, len(is_seed), lambda tree, root, edge: is_seed.index_select(0, root))
 
 
 def deep_forest(u: Tensor, v: Tensor, weight: Tensor, floor: Tensor, depth: Tensor) -> Tensor:
@@ -26,28 +26,32 @@ def deep_forest(u: Tensor, v: Tensor, weight: Tensor, floor: Tensor, depth: Tens
     """
     floors, order = floor.sort()
     rank = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
-    is_deep = torch.zeros_like(floor, dtype=torch.bool)
 
-    def has_stopped(root: Tensor, edge: Tensor) -> Tensor:
-        lowest = floors.index_select(0, scatter_min_(rank, root, rank.clone()))
-        return is_deep.logical_or_(weight.index_select(0, edge).sub_(lowest) >= depth)
+    def has_stopped(tree: Tensor, root: Tensor, edge: Tensor) -> Tensor:
+        lowest = floors.index_select(0, scatter_min_(rank.index_select(0, root), tree, rank))
+        return weight.index_select(0, edge).sub_(lowest) >= depth.index_select(0, root)
 
     return _grow(u, v, len(floor), has_stopped)
 
 
-def _grow(u: Tensor, v: Tensor, count: int, has_stopped: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def _grow(u: Tensor, v: Tensor, count: int, has_stopped: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
     """Run rounds until no tree can pick. Each at least halves the trees that do.
 
-    `has_stopped` takes each node's root and the row of each root's lightest edge, and marks roots, for good.
+    `has_stopped` takes each node's tree, and each tree's root and the row of its lightest edge. It marks trees.
     """
-    root = torch.arange(count, dtype=torch.int32, device=u.device)
+    root = tree = torch.arange(count, dtype=torch.int32, device=u.device)
     row = torch.arange(len(u), dtype=torch.int32, device=u.device)
+    is_open = torch.ones_like(root, dtype=torch.bool)
     while len(u):
-        graph = EdgeList.unweighted(u, v, count)
-        best = graph.lightest(None, count)
-        is_open = ~has_stopped(root, row.index_select(0, keys.position_of(best)))
-        merged = pointers.roots(graph.picks(best.mul_(is_open), None)[0], min(len(u) + 1, count))
-        root, u, v = (merged.index_select(0, nodes) for nodes in (root, u, v))
-        can_join = (is_open.index_select(0, u) | is_open.index_select(0, v)).logical_and_(u != v)
-        u, v, row = edges.select(can_join, u, v, row)
-    return root
+        graph = EdgeList.unweighted(u, v, len(root))
+        best = graph.lightest(None, len(root))
+        is_open &= ~has_stopped(tree, root, row.index_select(0, keys.position_of(best)))
+        parent = graph.picks(best.mul_(is_open), None)[0]
+        is_root = parent == torch.arange(len(root), dtype=torch.int32, device=u.device)
+        number = is_root.cumsum(0, dtype=torch.int32).sub_(1)
+        root, is_open = edges.select(is_root, root, is_open)
+        merged = number.index_select(0, pointers.roots(parent, len(parent) - len(root) + 1))
+        tree, u, v = (merged.index_select(0, trees) for trees in (tree, u, v))
+        side = torch.arange(1, len(root) + 1, dtype=torch.int32, device=u.device).mul_(is_open)  # 0 once stopped
+        u, v, row = edges.select(side.index_select(0, u).sub_(side.index_select(0, v)).bool(), u, v, row)
+    return root.index_select(0, tree)

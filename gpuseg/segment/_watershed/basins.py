@@ -8,6 +8,7 @@ from gpuseg._core.neighbours import OFFSETS
 from gpuseg.graph.internal import components, deep_forest, seeded_forest
 from gpuseg.ops.constants import table
 from gpuseg.ops.graph import edges, pointers
+from gpuseg.ops.reduce.extremes import scatter_min_
 from gpuseg.ops.reduce.numbering import number_by_first, number_kept
 from gpuseg.segment._watershed.terrain import WALL, Layout, heights_of, levels_of, ways_down
 
@@ -45,13 +46,15 @@ def flood(
     if marker is not None:
         label = marker.index_select(0, bottom)  # entry 0 is a wall, and has no marker
         is_seed = label != MASKED
-        u, v, _ = _passes(basin, height, layout, is_seed)
-        return _painted(label.index_select(0, seeded_forest(u, v, is_seed)), basin, layout).contiguous()
+        side = number.index_select(0, bottom).mul_(~is_seed).index_select(0, basin)  # two seeds never join
+        u, v, _, _ = _passes(basin, side, level, height, len(bottom), layout)
+        return _painted(label.index_select(0, seeded_forest(u, v, is_seed)), basin, layout)
 
     if isinstance(depth, Tensor) or depth > 0:
-        u, v, summit = _passes(basin, height, layout, None)
+        u, v, near, far = _passes(basin, basin, level, height, len(bottom), layout)
         values = layout.flat(elevation.double(), 0)
-        root = deep_forest(u, v, values.take(summit), values.take(bottom), _for_basins(depth, bottom, layout))
+        summit, floor = values.index_select(0, near).maximum(values.index_select(0, far)), values.take(bottom)
+        root = deep_forest(u, v, summit, floor, _for_basins(depth, bottom, layout))
     else:
         root = components(*_flat_links(number, bottom, layout), len(bottom))
     regions = _painted(root, basin, layout).flatten(1)
@@ -77,22 +80,35 @@ def _flat_links(number: Tensor, bottom: Tensor, layout: Layout) -> list[Tensor]:
     return edges.select(ahead.view(-1), own.flatten(), ahead.view(-1))
 
 
-def _passes(basin: Tensor, height: Tensor, layout: Layout, is_seed: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """List the edges between basins that are not both seeds, lightest first: both basins, and the higher pixel."""
-    steps, length = layout.steps[1::2], len(basin) - layout.reach
-    side = basin if is_seed is None else basin.masked_fill(is_seed.index_select(0, basin), -1)
-    crosses = basin.new_empty(len(steps), length)
-    for row, step in zip(crosses, steps, strict=True):
-        torch.ne(side[:length], side[step : step + length], out=row)
-    is_inside = basin.bool()
-    crosses = crosses.bool().logical_and_(is_inside[:length])
-    for row, step in zip(crosses, steps, strict=True):
-        row &= is_inside[step : step + length]
-    direction, near = crosses.nonzero().unbind(1)
-    far = table(steps, torch.int64, basin.device).index_select(0, direction).add_(near)
+def _passes(
+    basin: Tensor, side: Tensor, level: Tensor, height: Tensor, count: int, layout: Layout
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """List the edges between basins of different `side`, lightest first: both basins, and both pixels."""
+    steps, length, is_inside = layout.steps[1::2], len(basin) - layout.reach, basin.bool()
+    ends = []
+    for step in steps:
+        crosses = (side[:length] ^ side[step : step + length]).bool()
+        near = crosses.logical_and_(is_inside[:length]).logical_and_(is_inside[step : step + length]).nonzero().int()
+        ends.append((near.view(-1), near.view(-1) + step))
+    near, far = map(torch.cat, zip(*ends, strict=True))
+    u, v = basin.index_select(0, near), basin.index_select(0, far)
+    summit = torch.maximum(level.index_select(0, near), level.index_select(0, far))
+    (row,) = _may_be_lowest(u, v, summit, count).nonzero().unbind(1)
 
-    at_near, at_far = height.index_select(0, near), height.index_select(0, far)
+    at_near, at_far = (height.index_select(0, end.index_select(0, row)) for end in (near, far))
     order = torch.minimum(at_near, at_far).argsort(stable=True)
     order = order.index_select(0, torch.maximum(at_near, at_far).index_select(0, order).argsort(stable=True))
-    u, v = (basin.index_select(0, end).index_select(0, order) for end in (near, far))
-    return u, v, torch.where(at_near < at_far, far, near).index_select(0, order)
+    row = row.index_select(0, order)
+    return u.index_select(0, row), v.index_select(0, row), near.index_select(0, row), far.index_select(0, row)
+
+
+def _may_be_lowest(u: Tensor, v: Tensor, summit: Tensor, count: int) -> Tensor:
+    """Rule out most edges above the lowest between the same two basins, and no others, to shorten the sorts.
+
+    Pairs are hashed into at least `count` slots, so that a slot and the lower basin identify the pair.
+    """
+    slots, low = 1 << min(4 * count, 2**29).bit_length(), torch.minimum(u, v)
+    slot = torch.maximum(u, v).add_(low, alpha=edges.HASH_FACTOR).bitwise_and_(slots - 1)
+    key = low.long().add_(summit, alpha=2**32)
+    excess = key.sub_(scatter_min_(key.new_full((slots,), WALL << 32), slot, key).index_select(0, slot))
+    return excess.int().bool().logical_or_(excess.bool().logical_not_())  # another pair's slot, or the lowest

@@ -10,7 +10,7 @@ from gpuseg._core.compiling import compilable
 from gpuseg._core.inputs import check_finite
 from gpuseg._core.neighbours import check_connectivity
 from gpuseg._core.parameters import check_number
-from gpuseg._core.roles import LABELS
+from gpuseg._core.roles import LABELS, Stack
 from gpuseg._core.shapes import labels_of_images
 from gpuseg.segment._watershed.basins import flood, flood_bytes
 
@@ -62,7 +62,7 @@ def watershed(
     if markers is not None:
         if min_depth:
             raise ValueError(f"min_depth chooses among the minima, so it must be 0 with markers, got {min_depth:g}")
-        batch.add("markers", markers, LABELS)
+        batch.add("markers", markers, LABELS._replace(check=_check_markers))
 
     def segment(chunk: Chunk) -> Tensor:
         values = chunk.images[:, 0].detach()
@@ -71,3 +71,13 @@ def watershed(
         return flood(values, None if markers is None else chunk["markers"], chunk.mask, neighbours, min_depth)
 
     return batch.map(segment, bytes_per_pixel=flood_bytes(neighbours))
+
+
+def _check_markers(name: str, value: object, stack: Stack) -> Tensor:
+    markers = LABELS.check(name, value, stack)
+    if markers.dtype == torch.bool:  # every pixel would be a marker
+        raise TypeError(
+            f"{name} must hold numbers, with -1 for none, got torch.bool; number them with "
+            f"regions.connected_components({name}.long() - 1)"
+        )
+    return markers
