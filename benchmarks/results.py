@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.nn.functional import avg_pool2d, one_hot
+from torch.nn.functional import avg_pool2d
 
 from gpuseg import regions, segment
 from tests.support import data
@@ -16,12 +16,14 @@ STRIDE = 16
 
 def by_one_hot(maps, labels):
     """DetCon's pooling, which gives the same means where the stride is whole."""
-    shares = avg_pool2d(one_hot(labels).movedim(3, 1).float(), STRIDE).flatten(2)
+    masks = labels[:, None] == torch.arange(int(labels.max()) + 1, device=labels.device)[:, None, None]
+    shares = avg_pool2d(masks.float(), STRIDE).flatten(2)
     return shares @ maps.flatten(2).mT / shares.sum(2, keepdim=True)
 
 
 def by_pycocotools(coco, labels):
-    codes = coco.encode((labels.T == np.unique(labels)[:, None, None]).T.view(np.uint8))  # in Fortran order
+    masks = np.unique(labels)[:, None, None] == np.ascontiguousarray(labels.T)
+    codes = coco.encode(masks.T.view(np.uint8))  # (H, W, R) in Fortran order
     return codes, coco.toBbox(codes), [coco.area(code) for code in codes]
 
 
@@ -74,6 +76,7 @@ def annotations(bench, batch):
                 f"Batch {items}, pycocotools",
                 partial(regions.to_coco, moved[:items]),
                 lambda maps=labels[:items]: [by_pycocotools(coco, one) for one in maps.numpy()],
+                repeats=1,
                 items=items,
             )
     for items in (batch, 1):

@@ -157,10 +157,13 @@ class AddRegionGraph(_SegmentsTransform):
 
 
 def _as_data(graph: dict[str, Tensor]) -> Any:
-    """PyTorch Geometric's loader joins only its own class into one graph. It would stack a dict's tensors."""
+    """PyTorch Geometric's loader joins only its own class into one graph. It would stack a dict's tensors.
+
+    Importing it takes seconds, so only those who ask for graphs wait.
+    """
     if find_spec("torch_geometric") is None:
         return graph
-    from torch_geometric.data import Data  # which takes seconds, so only those who ask for graphs wait
+    from torch_geometric.data import Data
 
     return Data(**graph)
 
