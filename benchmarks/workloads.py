@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import min_cut, results, spectral, superpixels
+from benchmarks import min_cut, results, spectral, superpixels, watershed
 from gpuseg import cluster, features, graph, metrics, regions, segment, sift, video
-from tests.support import clips, data
+from tests.support import clips, crf, data
 
 
 class Workload(NamedTuple):
@@ -52,6 +52,19 @@ def boxed(batch, scale):
     (images,) = photographs(batch, scale)
     height, width = images.shape[2:]
     return images, torch.tensor([width // 5, height // 8, 4 * width // 5, 7 * height // 8]).repeat(batch, 1)
+
+
+def marked_gradients(batch, scale):
+    elevation = watershed.gradients(*photographs(batch, scale))
+    return elevation, watershed.grid_markers(elevation, min(watershed.GAP, *elevation.shape[2:]))
+
+
+def predicted(batch, scale):
+    return *photographs(batch, scale), crf.blobs(batch, 2, (23, 34))
+
+
+def peer_crf(_, image, probabilities):
+    return crf.pydensecrf(torch.from_numpy(image).movedim(2, 0), torch.from_numpy(probabilities))
 
 
 def grids(batch, scale):
@@ -174,6 +187,12 @@ WORKLOADS = [
         {"OpenCV's SEEDS:cv2": lambda _, x: superpixels.opencv_seeds(x, 300)},
     ),
     Workload("Hierarchy", photographs, segment.hierarchy, {"Higra's watershed:higra": higra_watershed}),
+    Workload(
+        "Watershed",
+        marked_gradients,
+        segment.watershed,
+        {SKIMAGE: lambda m, x, markers: m.watershed(x.reshape(markers.shape), markers + 1)},
+    ),
     Workload("Ward on pixels", photographs, segment.agglomerative, {"Higra:higra": higra_ward}),
     Workload(
         "Mean shift on pixels",
@@ -186,12 +205,19 @@ WORKLOADS = [
         },
     ),
     Workload(
+        "Quick shift",
+        partial(photographs, size=(160, 240)),
+        segment.quickshift,
+        {SKIMAGE: lambda m, x: m.quickshift(x)},
+    ),
+    Workload(
         "Normalized cut",
         photographs,
         segment.normalized_cut,
         {SKIMAGE: lambda _, x: spectral.cut_normalized(torch.from_numpy(x).movedim(2, 0))},
     ),
     Workload("GrabCut", boxed, lambda images, boxes: segment.grabcut(images, boxes=boxes), {OPENCV: opencv_grabcut}),
+    Workload("Dense CRF", predicted, partial(segment.dense_crf, **crf.USUAL), {"pydensecrf:pydensecrf": peer_crf}),
     Workload(
         "Minimum cut",
         grids,

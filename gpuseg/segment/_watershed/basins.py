@@ -47,11 +47,12 @@ def flood(
         label = marker.index_select(0, bottom)  # entry 0 is a wall, and has no marker
         is_seed = label != MASKED
         side = number.index_select(0, bottom).mul_(~is_seed).index_select(0, basin)  # two seeds never join
-        u, v, _, _ = _passes(basin, side, level, height, len(bottom), layout)
+        u, v = (basin.index_select(0, end) for end in _passes(basin, side, level, height, len(bottom), layout))
         return _painted(label.index_select(0, seeded_forest(u, v, is_seed)), basin, layout)
 
     if isinstance(depth, Tensor) or depth > 0:
-        u, v, near, far = _passes(basin, basin, level, height, len(bottom), layout)
+        near, far = _passes(basin, basin, level, height, len(bottom), layout)
+        u, v = basin.index_select(0, near), basin.index_select(0, far)
         values = layout.flat(elevation.double(), 0)
         summit, floor = values.index_select(0, near).maximum(values.index_select(0, far)), values.take(bottom)
         root = deep_forest(u, v, summit, floor, _for_basins(depth, bottom, layout))
@@ -80,10 +81,8 @@ def _flat_links(number: Tensor, bottom: Tensor, layout: Layout) -> list[Tensor]:
     return edges.select(ahead.view(-1), own.flatten(), ahead.view(-1))
 
 
-def _passes(
-    basin: Tensor, side: Tensor, level: Tensor, height: Tensor, count: int, layout: Layout
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """List the edges between basins of different `side`, lightest first: both basins, and both pixels."""
+def _passes(basin: Tensor, side: Tensor, level: Tensor, height: Tensor, count: int, layout: Layout) -> list[Tensor]:
+    """List the edges between basins of different `side`, lightest first, by their two int32 pixels."""
     steps, length, is_inside = layout.steps[1::2], len(basin) - layout.reach, basin.bool()
     ends = []
     for step in steps:
@@ -93,13 +92,12 @@ def _passes(
     near, far = map(torch.cat, zip(*ends, strict=True))
     u, v = basin.index_select(0, near), basin.index_select(0, far)
     summit = torch.maximum(level.index_select(0, near), level.index_select(0, far))
-    (row,) = _may_be_lowest(u, v, summit, count).nonzero().unbind(1)
+    near, far = edges.select(_may_be_lowest(u, v, summit, count), near, far)
 
-    at_near, at_far = (height.index_select(0, end.index_select(0, row)) for end in (near, far))
+    at_near, at_far = height.index_select(0, near), height.index_select(0, far)
     order = torch.minimum(at_near, at_far).argsort(stable=True)
     order = order.index_select(0, torch.maximum(at_near, at_far).index_select(0, order).argsort(stable=True))
-    row = row.index_select(0, order)
-    return u.index_select(0, row), v.index_select(0, row), near.index_select(0, row), far.index_select(0, row)
+    return [near.index_select(0, order), far.index_select(0, order)]
 
 
 def _may_be_lowest(u: Tensor, v: Tensor, summit: Tensor, count: int) -> Tensor:

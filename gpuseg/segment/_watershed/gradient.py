@@ -15,8 +15,8 @@ from gpuseg.ops.graph.grid import squared_norm_
 from gpuseg.ops.image.blur import gaussian_blur
 from gpuseg.segment._watershed.basins import flood, flood_bytes
 
-DEFAULT_SIGMA = 2.0
-DEFAULT_DEPTH = 0.3
+DEFAULT_SIGMA = 3.0
+DEFAULT_DEPTH = 0.7
 
 
 @public

@@ -42,7 +42,7 @@ class Layout:
         """To the neighbours, in the order of their edges: for each direction, back and then forth."""
         return tuple(sign * step for step in grid.steps_of(self.offsets, self.walled) for sign in (-1, 1))
 
-    @property
+    @cached_property
     def reach(self) -> int:
         return max(self.steps)
 
@@ -96,29 +96,23 @@ def heights_of(level: Tensor, is_marker: Tensor | None, layout: Layout) -> Tenso
 
     A rim is the pixels that have a lower neighbour or a marker. A plateau without one is a minimum, and stays flat.
     """
-    height = level.long().bitwise_left_shift_(32)
-    is_inner = (layout.lowest_around(level) == level).logical_and_(level != WALL)
+    is_inner = layout.lowest_around(level).bitwise_xor_(level).bool().logical_not_().logical_and_(level != WALL)
     if is_marker is not None:
         is_inner &= ~is_marker
-    waiting = level.masked_fill(is_inner.logical_not(), WALL)  # the levels of the pixels not yet reached
-
     # Most of an image is rim, so the first step is taken by all pixels at once, and only later ones by a front.
-    rim, is_next = level.masked_fill(is_inner, WALL), torch.zeros_like(level)
-    own, found, scratch = layout.shifted(level), layout.shifted(is_next), torch.empty_like(layout.shifted(level))
-    for step in layout.steps:
-        found.bitwise_or_(torch.eq(own, layout.shifted(rim, step), out=scratch))
-    front = is_next.bool().logical_and_(is_inner).nonzero().view(-1)
+    is_off_rim = layout.lowest_around(level.masked_fill(is_inner, WALL)).bitwise_xor_(level).bool()
+    front = is_off_rim.logical_not_().logical_and_(is_inner).nonzero().view(-1)
 
-    steps, claim, distance = table(layout.steps, torch.int64, level.device), torch.full_like(height, WALL * 64), 1
+    # Neither of two inner neighbours is the lower, so they share a plateau, and the front need compare no levels.
+    state = is_inner.long().mul_(2**62)  # above every ticket until a pixel is reached, and then minus its distance
+    steps, distance = table(layout.steps, torch.int64, level.device), 1
     while len(front):
-        waiting.index_fill_(0, front, WALL)
-        height.scatter_(0, front, height.index_select(0, front).add_(distance))
-        around = front[:, None] + steps  # (front, neighbours)
-        (front,) = edges.select((waiting.take(around) == level.take(front)[:, None]).view(-1), around.view(-1))
-        ticket = torch.arange(len(front), device=front.device)  # of those who reach a pixel, the first keeps it
-        (front,) = edges.select(scatter_min_(claim, front, ticket).index_select(0, front) == ticket, front)
+        state.index_fill_(0, front, -distance)
+        around = (front[:, None] + steps).view(-1)
+        ticket = torch.arange(1, len(around) + 1, device=front.device)  # of those who reach a pixel, the first wins
+        (front,) = edges.select(scatter_min_(state, around, ticket).index_select(0, around) == ticket, around)
         distance += 1
-    return height
+    return level.long().bitwise_left_shift_(32).sub_(state.clamp_max_(0))
 
 
 def ways_down(height: Tensor, is_marker: Tensor | None, layout: Layout) -> Tensor:
