@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuseg._core.advice import channels_first, conversion, looks_channels_last
+
 WHITE = {torch.bool: 1, torch.uint8: 255, torch.uint16: 65535}  # the dtypes' own; all others have 1
 LARGEST_VALUE = 1e15  # squared differences in 8-bit units stay finite in float32
 
@@ -21,10 +23,11 @@ def check_device(name: str, device: torch.device) -> None:
         )
 
 
-def check_tensor(name: str, value: object) -> Tensor:
+def check_tensor(name: str, value: object, *, is_image: bool = False) -> Tensor:
     """Return `value` as a plain tensor, without a subclass such as torchvision's `Image`."""
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}; convert it with torch.as_tensor")
+        remedy = conversion(name, value, is_image)
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}" + (remedy and f"; pass {remedy}"))
     check_device(name, value.device)
     return value if type(value) is Tensor else value.as_subclass(Tensor)
 
@@ -97,15 +100,15 @@ def check_magnitude(name: str, largest: float, *, can_mask: bool = True) -> None
 
 def batched_images(name: str, value: object) -> tuple[Tensor, bool]:
     """Return images as (B, C, H, W) or (B, C, D, H, W), and whether the batch axis was added."""
-    images = check_tensor(name, value)
+    images = check_tensor(name, value, is_image=True)
     shape = tuple(images.shape)
     if not 2 <= len(shape) <= 5:
         raise ValueError(f"{name} must be (H, W), (C, H, W), (B, C, H, W) or (B, C, D, H, W), got {shape}")
     check_real(name, images)
-    if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
+    if looks_channels_last(shape):
         raise ValueError(
             f"{name} of shape {shape} looks channels-last; put the channels first with "
-            f"{name}.movedim(-1, {-4 if len(shape) == 5 else -3}), or permute"
+            f"{name}{channels_first(len(shape))}, or permute"
         )
     single = len(shape) < 4
     images = images[(None,) * (4 - len(shape))] if single else images
