@@ -31,6 +31,7 @@ NAMES = [
     "motion",
     "min_cut",
     "grabcut",
+    "objects",
     "dense_crf",
     "jobs",
     "host",

@@ -11,6 +11,7 @@ import torch
 from benchmarks import min_cut, results, spectral, superpixels, watershed
 from gpuseg import cluster, features, graph, metrics, regions, segment, sift, video
 from tests.support import clips, crf, data
+from tests.support.objects import discs, recipe
 
 
 class Workload(NamedTuple):
@@ -31,6 +32,13 @@ def photographs(batch, scale, size=data.SIZE):
 
 def grey(batch, scale):
     return (photographs(batch, scale)[0][:, 1:2].contiguous(),)
+
+
+def spots(batch, scale):
+    side = max(16, round(256 * scale**0.5))
+    tiles = -(-side // 256)
+    pictures = discs(batch, min(side, 256), min(side, 256), radius=10).repeat(1, 1, tiles, tiles)
+    return (pictures[..., :side, :side].contiguous(),)
 
 
 def frame_pairs(batch, scale):
@@ -292,6 +300,13 @@ WORKLOADS = [
         frame_pairs,
         features.optical_flow,
         {"OpenCV's DIS:cv2": lambda m, a, b: m.DISOpticalFlow_create(m.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(a, b, None)},
+    ),
+    Workload("Objects", spots, segment.objects, {"scikit-image:skimage": lambda _, x: recipe(x.squeeze())}),
+    Workload(
+        "Distance transform",
+        lambda batch, scale: (spots(batch, scale)[0][:, 0] > 100,),
+        regions.distance_transform,
+        {"SciPy:scipy.ndimage": lambda m, x: m.distance_transform_edt(x), "edt:edt": lambda m, x: m.edt(x)},
     ),
     Workload("Region pooling", labelled, regions.pool, {"SciPy:scipy.ndimage": ndimage_means}),
     Workload(

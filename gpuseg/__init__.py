@@ -7,11 +7,26 @@ from typing import TYPE_CHECKING
 from gpuseg._core.options import options
 
 if TYPE_CHECKING:
-    from gpuseg import cluster, features, graph, io, jobs, metrics, regions, segment, sift, transforms, video, viz
+    from gpuseg import (
+        cluster,
+        compat,
+        features,
+        graph,
+        io,
+        jobs,
+        metrics,
+        regions,
+        segment,
+        sift,
+        transforms,
+        video,
+        viz,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "cluster",
+    "compat",
     "features",
     "graph",
     "io",

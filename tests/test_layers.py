@@ -12,7 +12,7 @@ import gpuseg
 PACKAGE = Path(gpuseg.__file__).parent
 ROWS = [  # top to bottom
     {"cli", "__main__"},
-    {"jobs", "transforms", "_samples", "_prefetch"},
+    {"jobs", "compat", "transforms", "_samples", "_prefetch"},
     {"io", "viz"},
     {"segment", "sift", "video"},
     {"regions", "metrics"},

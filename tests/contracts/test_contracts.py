@@ -13,7 +13,7 @@ from tests.contracts.harness import RequireDevice, tensors_of
 
 FILES = sorted(Path(__file__).parent.glob("cases/*.py"))
 CASES = [case for file in FILES for case in import_module(f"tests.contracts.cases.{file.stem}").CASES]
-NOT_TENSOR_FUNCTIONS = {"io", "jobs", "viz.dendrogram"}  # packages, or names in them, that deal in files or figures
+NOT_TENSOR_FUNCTIONS = {"compat", "io", "jobs", "viz.dendrogram"}  # these deal in arrays, files or figures
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_batched_case = pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
