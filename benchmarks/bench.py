@@ -24,6 +24,7 @@ PACKAGES = (
     "faiss-cpu",
     "higra",
     "PyMaxflow",
+    "pydensecrf2",
     "scenedetect",
 )
 

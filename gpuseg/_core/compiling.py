@@ -73,8 +73,11 @@ def _define_gradient(name: str, function: Callable) -> None:
         with torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
             leaves = [tensor.detach().requires_grad_(at in wanted) for at, tensor in enumerate(call.tensors)]
             pairs = zip(_call(function, call._replace(tensors=leaves)), gradients, strict=True)
-            outputs, weights = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-            return list(map(_dense, torch.autograd.grad(outputs, [leaves[at] for at in wanted], weights)))
+            reached, sources = [pair for pair in pairs if pair[0].requires_grad], [leaves[at] for at in wanted]
+            if not reached:  # only inputs that take no gradient want one, such as images beside probabilities
+                return [source.new_zeros(source.shape) for source in sources]
+            outputs, weights = zip(*reached, strict=True)
+            return list(map(_dense, torch.autograd.grad(outputs, sources, weights, materialize_grads=True)))
 
     def predict(gradients: list[Tensor], wanted: list[int], *packed: Any) -> list[Tensor]:
         tensors = Packed(*packed).tensors

@@ -1,12 +1,14 @@
 """Images in, label maps out."""
 
 from gpuseg.segment._agglomerative import agglomerative
+from gpuseg.segment._dense_crf.dense_crf import dense_crf
 from gpuseg.segment._felzenszwalb import felzenszwalb
 from gpuseg.segment._grabcut.grabcut import grabcut
 from gpuseg.segment._hierarchy.hierarchy import hierarchy
 from gpuseg.segment._hierarchy.region_tree import Hierarchy, Proposals
 from gpuseg.segment._mean_shift.mean_shift import mean_shift
 from gpuseg.segment._normalized_cut.normalized_cut import normalized_cut
+from gpuseg.segment._objects.objects import objects
 from gpuseg.segment._pixel_clusters import gaussian_mixture, kmeans
 from gpuseg.segment._quickshift.quickshift import quickshift
 from gpuseg.segment._slic.slic import slic
@@ -17,6 +19,7 @@ __all__ = [
     "Hierarchy",
     "Proposals",
     "agglomerative",
+    "dense_crf",
     "felzenszwalb",
     "gaussian_mixture",
     "grabcut",
@@ -24,6 +27,7 @@ __all__ = [
     "kmeans",
     "mean_shift",
     "normalized_cut",
+    "objects",
     "quickshift",
     "slic",
     "superpixels",

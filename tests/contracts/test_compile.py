@@ -21,8 +21,9 @@ FUNCTIONS = [
     *(getattr(segment, name) for name in segment.__all__ if name.islower() and name != "hierarchy"),
     *(regions.relabel, regions.connected_components, regions.merge_small, regions.resize, regions.boundaries),
     *(regions.snap, regions.pool, regions.paint, features.stack, graph.felzenszwalb, graph.connected_components),
+    regions.distance_transform,
 ]
-DIFFERENTIABLE = (regions.pool, regions.paint)
+DIFFERENTIABLE = {regions.pool: "values", regions.paint: "values", segment.dense_crf: "probabilities"}
 COMPILED_CASES = [case for case in CASES if case.function in FUNCTIONS]
 LAST_CASES = list({case.function: case for case in COMPILED_CASES}.values())
 
@@ -72,7 +73,8 @@ def test_compiled_equals_eager_on_inputs_that_require_grad(case, device):
     assert actual.requires_grad == expected.requires_grad == (case.function in DIFFERENTIABLE)
     if expected.requires_grad:
         weights = torch.rand(expected.shape, generator=seeded(0)).to(device)
-        assert_equal(*(torch.autograd.grad(result, tensors["values"], weights) for result in (actual, expected)))
+        source = tensors[DIFFERENTIABLE[case.function]]
+        assert_equal(*(torch.autograd.grad(result, source, weights) for result in (actual, expected)))
 
 
 @pytest.mark.parametrize("case", LAST_CASES, ids=str)
