@@ -22,8 +22,9 @@ def by_one_hot(maps, labels):
 
 
 def by_pycocotools(coco, labels):
-    masks = np.unique(labels)[:, None, None] == np.ascontiguousarray(labels.T)
-    codes = coco.encode(masks.T.view(np.uint8))  # (H, W, R) in Fortran order
+    """One mask at a time, since all those of a large picture would take gigabytes."""
+    columns = np.asfortranarray(labels, np.int32)
+    codes = [coco.encode((columns == label).view(np.uint8)) for label in np.unique(columns)]
     return codes, coco.toBbox(codes), [coco.area(code) for code in codes]
 
 
