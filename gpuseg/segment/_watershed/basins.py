@@ -57,7 +57,8 @@ def flood(
         summit, floor = values.index_select(0, near).maximum(values.index_select(0, far)), values.take(bottom)
         root = deep_forest(u, v, summit, floor, _for_basins(depth, bottom, layout))
     else:
-        root = components(*_flat_links(number, bottom, layout), len(bottom))
+        u, v = _flat_links(number, bottom, layout)
+        root = components(u, v, len(bottom))
     regions = _painted(root, basin, layout).flatten(1)
     return number_by_first(regions, len(root), None if mask is None else mask.flatten(1)).view(layout.shape)
 
@@ -82,7 +83,7 @@ def _flat_links(number: Tensor, bottom: Tensor, layout: Layout) -> list[Tensor]:
 
 
 def _passes(basin: Tensor, side: Tensor, level: Tensor, height: Tensor, count: int, layout: Layout) -> list[Tensor]:
-    """List the edges between basins of different `side`, lightest first, by their two int32 pixels."""
+    """List the edges that a forest may take between pixels of different `side`, lightest first, by both pixels."""
     steps, length, is_inside = layout.steps[1::2], len(basin) - layout.reach, basin.bool()
     ends = []
     for step in steps:
