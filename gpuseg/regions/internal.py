@@ -2,6 +2,7 @@
 
 from gpuseg.regions._adjacency import border_pixels, find_borders, region_graph
 from gpuseg.regions._boundaries import mark_boundaries
+from gpuseg.regions._distance import squared_distances
 from gpuseg.regions._histograms import count_bins
 from gpuseg.regions._parts import connected_parts, find_parts
 from gpuseg.regions._pool import paint_rows, pool_rows
@@ -26,4 +27,5 @@ __all__ = [
     "pool_rows",
     "region_graph",
     "slots_of",
+    "squared_distances",
 ]

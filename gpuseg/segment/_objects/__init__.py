@@ -1,0 +1,1 @@
+"""Objects on a ground: found by a threshold, and split where they narrow."""

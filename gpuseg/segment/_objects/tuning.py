@@ -1,0 +1,19 @@
+"""The constants of `objects`. Lengths are in the finest pixel's."""
+
+SIGMA = 0.6  # of the blur against noise
+OTSU_SHARE = 0.5  # the threshold lies this far from Li's toward Otsu's
+NOISE_FLOOR = 2.5  # the least threshold, in deviations of the ground
+NOISE_PEAK = 5.0  # what an object's brightest pixels must reach, likewise
+LEAST_CONTRAST = 1 / 255  # and as a share of the value range
+CLEARANCE = 1.3  # and in thresholds
+WHITE_NOISE = 2.0  # an image with under so many times the variance of white noise is mostly noise,
+CHANCE = 40.0  # with this much more, divided by the number of samples
+SLACK = 0.07  # of the objects' contrast: the least deviation by which the fit of the ground picks its pixels
+GAP_LEVEL = 0.5  # a hole that is mostly below this share of the threshold may be a gap between objects
+
+HEIGHT_SIGMA = 1.1  # of the blur of the height: distance + BRIGHTNESS log(brightness / threshold)
+BRIGHTNESS = 2.5
+PROMINENCE = 0.02  # a peak must rise above its saddle by this share of its height,
+LEAST_PROMINENCE = 0.1  # and by this much more
+PIECE = 0.3  # of the typical area: a smaller piece joins its neighbour,
+SPECK = 0.06  # and a smaller object is dropped
