@@ -51,6 +51,9 @@ METHODS: dict[str, dict[str, object]] = {
     "superpixels": {"n_segments": 100, "compactness": 4},
     "hierarchy": {"n_segments": None, "level": None, "n_leaves": 600},
     "normalized_cut": {"n_segments": 8, "n_superpixels": None, "connected": True, "seed": 0},
+    "watershed": {"sigma": None, "min_depth": 0.7, "connectivity": None},
+    "objects": {"diameter": None, "dark": False},
+    "quickshift": {"ratio": 1.0, "kernel_size": 5, "max_dist": 10, "sigma": 0, "seed": 0},
 }
 
 

@@ -56,7 +56,8 @@ def segment(
     method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "felzenszwalb",
     k: Annotated[float | None, method_option("k", "Larger values give larger regions.")] = None,
     sigma: Annotated[
-        float | None, method_option("sigma", "The blur, in pixels or the spacing's units; 0.8 pixels for felzenszwalb.")
+        float | None,
+        method_option("sigma", "The blur, in pixels or the spacing's units; 0.8 for felzenszwalb, 3 for watershed."),
     ] = None,
     min_size: Annotated[int | None, method_option("min_size", "The fewest pixels in a region.")] = None,
     connectivity: Annotated[
@@ -96,6 +97,12 @@ def segment(
     ] = None,
     n_leaves: Annotated[int | None, method_option("n_leaves", "The superpixels that the tree starts from.")] = None,
     n_superpixels: Annotated[int | None, method_option("n_superpixels", "The pieces that regions are made of.")] = None,
+    min_depth: Annotated[float | None, method_option("min_depth", "Larger values give fewer basins.")] = None,
+    diameter: Annotated[float | None, method_option("diameter", "Of a typical object; by default it is found.")] = None,
+    dark: Annotated[bool | None, method_option("dark", "Objects are darker than the ground.", switch=True)] = None,
+    ratio: Annotated[float | None, method_option("ratio", "The weight of colour against position.")] = None,
+    kernel_size: Annotated[float | None, method_option("kernel_size", "Of the density's Gaussian, in pixels.")] = None,
+    max_dist: Annotated[float | None, method_option("max_dist", "Larger values give fewer regions.")] = None,
 ) -> None:
     """Segment images into label maps: INPUT/a/cat.jpg gives OUT/a/cat.jpg.png. Run it again to resume."""
     from gpuseg.jobs import RunStopped, SegmentJob, labelling_function

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 
 from gpuseg import segment
-from gpuseg.segment.internal import hierarchy
+from gpuseg.segment.internal import gradient_watershed, hierarchy
+
+LABELLING = {"hierarchy": hierarchy, "watershed": gradient_watershed}  # where the public function is not one
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:
@@ -14,4 +16,4 @@ def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:
     >>> labelling_function("slic") is segment.slic
     True
     """
-    return hierarchy if method == "hierarchy" else getattr(segment, method)
+    return LABELLING.get(method) or getattr(segment, method)

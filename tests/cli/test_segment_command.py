@@ -146,6 +146,8 @@ def test_every_kind_of_real_file_is_segmented(data):
         ("gaussian_mixture", "--n-components 2 --covariance diag", {"n_components": 2, "covariance": "diag"}),
         ("mean_shift", "--min-size 2 --no-connected", {"min_size": 2, "connected": False}),
         ("agglomerative", "--n-segments 7 --linkage average", {"n_segments": 7, "linkage": "average"}),
+        ("quickshift", "--kernel-size 2 --max-dist 30", {"kernel_size": 2, "max_dist": 30}),
+        ("watershed", "--sigma 1 --min-depth 0.1", {"sigma": 1, "min_depth": 0.1}),
         ("slic", "--n-segments 9 --compactness 30", {"n_segments": 9, "compactness": 30}),
         ("superpixels", "--n-segments 9 --compactness 30", {"n_segments": 9, "compactness": 30}),
         ("normalized_cut", "--n-segments 3 --n-superpixels 50", {"n_segments": 3, "n_superpixels": 50}),
@@ -154,7 +156,7 @@ def test_every_kind_of_real_file_is_segmented(data):
 def test_every_method_writes_its_functions_labels(method, options, parameters):
     result = command("segment", "in", "-o", "out", "--device", "cpu", "--method", method, *options.split())
     assert (result.exit_code, result.stderr) == (0, "")
-    expected = getattr(gpuseg.segment, method)(gpuseg.io.read_image("in/a.png"), **parameters)
+    expected = labelling_function(method)(gpuseg.io.read_image("in/a.png"), **parameters)
     assert expected.max() > 0 and gpuseg.io.read_labels("out/a.png.png").equal(expected)
 
 
@@ -174,3 +176,16 @@ def test_a_hierarchy_is_cut_by_level_or_by_count(options, cut):
 def test_a_default_spelled_out_is_the_same_setting(method, default):
     for options in ([], [default], []):
         assert command("segment", "in", "-o", "out", "--method", method, *options).exit_code == 0
+
+
+def test_objects_leave_a_ground_that_the_overlay_shows():
+    y, x = np.indices((60, 80))
+    discs = (np.hypot(y - 30, x - 20) < 10) | (np.hypot(y - 30, x - 55) < 10)
+    Image.fromarray(np.uint8(np.where(discs, 40, 200))).save("in/a.png")
+    assert (
+        "a median of 2 regions"
+        in command("segment", "in", "-o", "out", "--method=objects", "--dark", "--overlay").stdout
+    )
+    labels, overlay = gpuseg.io.read_labels("out/a.png.png"), gpuseg.io.read_image("out/a.png.overlay.jpg")
+    assert labels[30, [0, 20, 55]].tolist() == [-1, 0, 1] and overlay[:, 0, 0].tolist() == [200] * 3
+    assert ((overlay[0] > 200) & (overlay[2] < 100)).sum() > 80  # the outlines

@@ -97,14 +97,16 @@ def test_an_ome_stack_is_segmented_at_its_own_spacing_in_mixed_units():
     assert io.read_labels("out/a.ome.tif.tif").equal(labels_of(VOLUME))
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("hierarchy", "normalized_cut")])
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if name not in ("hierarchy", "normalized_cut", "quickshift")]
+)
 def test_the_unit_of_a_files_spacing_changes_nothing(method):
     for name, unit in ("a", 2**-6), ("b", 16):
         nibabel.Nifti1Image(VOLUME.T, np.diag([unit, unit, 3 * unit, 1])).to_filename(f"in/{name}.nii")
     succeeds(f"--method {method}")
     labels = io.read_labels("out/a.nii.nii.gz")
     assert labels.equal(io.read_labels("out/b.nii.nii.gz"))
-    assert metrics.achievable_accuracy(labels, torch.from_numpy(BALL)[None].long()) > 0.97
+    assert metrics.achievable_accuracy(labels + 1, torch.from_numpy(BALL)[None].long()) > 0.97
 
 
 def test_an_overlay_shows_three_middle_slices_in_proportion():

@@ -18,10 +18,11 @@ PER_IMAGE = ("mask", "features")  # arguments that describe an image, and are no
 READING = {"orient": True, "volumes": False, "channels": None, "nodata": None, "mask": None}
 LENGTHS = {"sigma": 0.8, "spatial_bandwidth": 8}  # in the units of `spacing`; None stands for so many finest pixels
 # What a parameter that was left at None stands for, so that spelling out a default is no change of settings
-MEANING_OF_NONE: dict[str, dict[str, object]] = {
+MEANING_OF_NONE: dict[str, dict[str, Any]] = {
     "felzenszwalb": {"connectivity": 8},
     "mean_shift": {"connectivity": 4},
     "agglomerative": {"connectivity": 4, "n_segments": DEFAULT_SEGMENTS},
+    "watershed": {"connectivity": 4, "sigma": 3},
     "hierarchy": {"level": DEFAULT_LEVEL},
 }
 CONNECTIVITY_OF_VOLUMES: dict[object, int] = {4: 6, 8: 26}
@@ -86,6 +87,6 @@ def _settings(record: Record) -> Record:
         meaning["connectivity"] = CONNECTIVITY_OF_VOLUMES.get(meaning.get("connectivity"))
     parameters = record.get("parameters")
     named = parameters if isinstance(parameters, dict) else {}
-    meaning |= {name: pixels * min(named.get("spacing") or [1]) for name, pixels in LENGTHS.items()}
+    meaning |= {name: meaning.get(name, pixels) * min(named.get("spacing") or [1]) for name, pixels in LENGTHS.items()}
     named = {name: meaning.get(name) if value is None else value for name, value in named.items()}
     return {"format_version": record["format_version"], "method": record["method"], **reading, **named}

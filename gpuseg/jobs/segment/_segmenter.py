@@ -17,8 +17,8 @@ from gpuseg._core.memory import is_out_of_memory
 from gpuseg._core.options import current_options, options
 from gpuseg._core.workers import map_in_order
 from gpuseg.jobs._device import trim_heap
+from gpuseg.jobs._methods import LABELLING
 from gpuseg.jobs.segment._batch import GAP, BatchLayout, Size, Span, Stack, corner, shown_sides
-from gpuseg.segment.internal import hierarchy
 
 Bytes = Tensor | np.ndarray
 Causes = dict[int, str]  # why images failed, by their places in the batch
@@ -141,7 +141,7 @@ def _middle_slices(volumes: Tensor, sides: list[int], fill: int) -> Tensor:
 
 def _is_ours(method: Callable[..., Any]) -> bool:
     """By identity, since a wrapper may have copied the names."""
-    return any(method is one for one in (hierarchy, *(getattr(segment, name) for name in segment.__all__)))
+    return any(method is one for one in (*LABELLING.values(), *(getattr(segment, name) for name in segment.__all__)))
 
 
 def _device_of(memory: Bytes) -> torch.device | str:
