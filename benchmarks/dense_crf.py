@@ -25,7 +25,8 @@ def token_cut(tokens):
     unit = normalize(tokens.flatten(1), dim=0)
     affinity = torch.where(unit.T @ unit > 0.2, 1, 1e-5)
     scale = affinity.sum(1).rsqrt()
-    vector = torch.linalg.eigh(affinity * scale * scale[:, None]).eigenvectors[:, -2] * scale
+    start = torch.randn(len(scale), 4, generator=torch.Generator().manual_seed(0)).to(scale.device)
+    vector = torch.lobpcg(affinity * scale * scale[:, None], k=2, X=start, tol=1e-5)[1][:, 1] * scale
     seed = vector.abs().argmax()
     side = ((vector - vector.mean()) * vector[seed] > 0).view(tokens.shape[1:])
     parts = regions.connected_components(side.long())
@@ -80,10 +81,12 @@ def timed(bench, function):
 
 
 def versus(bench, classes, batch):
-    """Add the speed and the agreement from one run of each, since a batch takes seconds."""
-    images = data.photographs(batch)[..., :40, :60] if bench.quick else data.photographs(batch)
-    coarse, name = blobs(batch, classes, GRID), f"{classes} classes, batch {batch}"
-    call = partial(segment.dense_crf, images.to(bench.device), coarse.to(bench.device), doubt=0, **USUAL)
+    """Add the speed and the agreement from one run of each. The batch repeats the items that the peer takes in turn."""
+    distinct, name = min(batch, 8), f"{classes} classes, batch {batch}"
+    images = data.photographs(distinct)[..., :40, :60] if bench.quick else data.photographs(distinct)
+    coarse = blobs(distinct, classes, GRID)
+    repeated = (each.repeat(batch // distinct, 1, 1, 1).to(bench.device) for each in (images, coarse))
+    call = partial(segment.dense_crf, *repeated, doubt=0, **USUAL)
     if batch == 1 or bench.device.type == "cuda":
         call()
     ours, our_time = timed(bench, call)
@@ -91,11 +94,11 @@ def versus(bench, classes, batch):
         bench.row(f"{name}: time", 1000 * our_time / batch, " ms", detail="each")
         return
     theirs, their_time = timed(bench, lambda: list(map(pydensecrf, images, coarse)))
-    detail = f"{1000 * our_time / batch:,.0f} ms against {1000 * their_time / batch:,.0f} ms each"
+    our_time, their_time = our_time / batch, their_time / distinct
+    detail = f"{1000 * our_time:,.0f} ms against {1000 * their_time:,.0f} ms each"
     bench.row(f"{name}: speed", their_time / our_time, "x", at_least=1 if batch > 1 else None, detail=detail)
     if batch > 1:
-        same = [a.max(0).indices.cpu() == b.max(0).indices for a, b in zip(ours, theirs, strict=True)]
-        same = torch.stack(same)
+        same = ours[:distinct].max(1).indices.cpu() == torch.stack(theirs).max(1).indices
         detail = f"{(~same).sum():,} of {same.numel():,} differ"
         bench.row(f"{name}: pydensecrf's labels", 100 * same.double().mean().item(), "%", at_least=97, detail=detail)
 

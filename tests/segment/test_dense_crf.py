@@ -60,7 +60,7 @@ def test_agrees_with_the_dense_kernel_and_its_gradient(channels, size, classes):
     assert torch.cosine_similarity(*gradients, dim=0) > 0.8
 
 
-@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("classes", [2, 5, 9])
 def test_equals_pydensecrf(classes):
     pytest.importorskip("pydensecrf")
     image, coarse = data.photographs(1)[0, :, 100:220, 150:310], blobs(1, classes, (9, 12))[0]

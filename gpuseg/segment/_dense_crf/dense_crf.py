@@ -22,6 +22,7 @@ from gpuseg.segment._dense_crf.lattice import Lattice
 LEAST_PROBABILITY = 1e-20  # keeps the logarithm and its gradient finite
 ROUNDING = 0.01  # by which a half-precision probability may pass 1
 LEAST_SIGMA, MOST_WEIGHT = 0.01, 1e6
+SHORT_ROW = 8  # along a last axis shorter than a vector register, softmax takes five times as long
 FARTHEST_COLOR = 1e5  # in σ; much further out, float32 cannot place a point within its simplex
 
 
@@ -143,7 +144,8 @@ def _mean_field(prior: Tensor, kernels: list[Lattice], steps: int) -> Tensor:
     belief = prior.T.contiguous()
     unary = belief.log()
     for _ in range(steps):
-        belief = scores(unary, belief).softmax(1)
+        logits = scores(unary, belief)
+        belief = logits.softmax(1) if len(prior) >= SHORT_ROW else logits.T.softmax(0).T
     return belief.T
 
 
@@ -164,8 +166,8 @@ def _classes(given: Tensor, mask: Tensor | None) -> Tensor:
 
 def _prior(probabilities: Tensor, doubt: float) -> Tensor:
     """Return (1 - doubt) P / ΣP + doubt / K of (K, N) probabilities. A pixel of zeros has no preference."""
-    positive = probabilities.clamp(min=0) + LEAST_PROBABILITY
-    return positive * ((1 - doubt) / positive.sum(0)) + doubt / len(positive)
+    positive = probabilities.clamp(min=0).add_(LEAST_PROBABILITY)
+    return (positive * ((1 - doubt) / positive.sum(0))).add_(doubt / len(positive))
 
 
 def _in_sigmas(places: list[Tensor], sigmas: list[float]) -> list[Tensor]:

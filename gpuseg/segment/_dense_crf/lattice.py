@@ -36,7 +36,7 @@ class Lattice(NamedTuple):
 
     spread: Bags  # from N points to partial sums
     merge: Bags  # from those to the M corners, and one more that stays zero
-    neighbours: Tensor  # (d + 1, 2, M + 1) before and after each corner in each direction; M where there is none
+    blurs: list[Bags]  # for each of d + 1 directions, the taps 1/2, 1, 1/2
     read: Bags  # from the corners to the points
 
     @classmethod
@@ -49,13 +49,18 @@ class Lattice(NamedTuple):
         read = Bags(corner, torch.arange(0, count * corners, corners, dtype=index, device=device), weights)
 
         # `read`, transposed. CUDA sums a row in one thread, so the long rows of flat regions are cut into pieces.
-        owner, entry = corner.sort(stable=True)
-        starts = torch.searchsorted(owner, torch.arange(neighbours.shape[2], dtype=index, device=device))
+        own = torch.arange(neighbours.shape[2], dtype=index, device=device)
+        narrow = torch.int16 if len(own) < 2**15 else index  # a radix sort takes a pass for each byte
+        owner, entry = corner.to(narrow).sort(stable=True)
+        starts = torch.searchsorted(owner, own.to(narrow))
         pieces = torch.cat([starts[:-1], torch.arange(0, len(entry), LONGEST_ROW, device=device)]).sort().values
         point = torch.arange(count, dtype=index, device=device).repeat_interleave(corners, output_size=len(entry))
         spread = Bags(point.index_select(0, entry), pieces.to(index), weights.index_select(0, entry))
         merge = Bags(torch.arange(len(pieces), device=device), torch.searchsorted(pieces, starts))
-        return cls(spread, merge, neighbours, read)
+
+        triples = torch.stack([neighbours[:, 0], own.expand(corners, -1), neighbours[:, 1]], 2).flatten(1)
+        rows, taps = 3 * own, table((0.5, 1, 0.5), torch.float32, device).repeat(len(own))
+        return cls(spread, merge, [Bags(columns, rows, taps) for columns in triples], read)
 
     def normalized(self, weight: float) -> Self:
         """Return the lattice of `weight` k_ij / √(Σ_m k_im Σ_m k_jm), where this one's is k."""
@@ -74,8 +79,8 @@ class Lattice(NamedTuple):
     def product(self, values: Tensor, transposed: bool = False) -> Tensor:
         """As `filter`, without gradients. Where corners are missing the blurs do not commute, so order matters."""
         held = self.merge.times(self.spread.times(values.detach().contiguous()))
-        for before, after in list(self.neighbours)[:: -1 if transposed else 1]:
-            held.add_(held.index_select(0, before).add_(held.index_select(0, after)), alpha=0.5)
+        for blur in reversed(self.blurs) if transposed else self.blurs:
+            held = blur.times(held)
         return self.read.times(held)
 
 
@@ -127,7 +132,10 @@ def _enclose(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _corners(origin: Tensor, rank: Tensor, item: Tensor, index: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Number the M corners of the points' simplices. Return each point's, as (N (d + 1),), and their neighbours."""
+    """Number the M corners of the points' simplices, and return each point's as (N (d + 1),).
+
+    Also return the (d + 1, 2, M + 1) corners before and after each in each direction, or M where there is none.
+    """
     corners = len(origin)
     *factors, item_factor = _factors(corners + 1)
 
