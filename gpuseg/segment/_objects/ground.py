@@ -10,8 +10,9 @@ from gpuseg.segment._objects import tuning
 BINS = 512
 STRIDE = 4  # the ground is fitted to every fourth pixel along H and W
 SAMPLES_PER_TERM = 25
-# For each round of the fit: its degree, and how many deviations above it a pixel may lie and count in the next
-ROUNDS = ((1, 0), (1, 1), (2, 1), (2, 2), (2, 3), (2, 3), (2, 3))
+# For each round of the fit: its degree, and how many deviations above it a pixel may lie and count in the next.
+# It widens to take in all of the ground, then narrows to leave out dim objects.
+ROUNDS = ((1, 0), (2, 1), (2, 2), (2, 2.5), (2, 2.5), (2, 1.5), (2, 1.5), (2, 1.5))
 
 
 def sampled(maps: Tensor, stride: int = STRIDE) -> Tensor:
