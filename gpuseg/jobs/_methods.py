@@ -7,7 +7,8 @@ from torch import Tensor
 from gpuseg import segment
 from gpuseg.segment.internal import gradient_watershed, hierarchy
 
-LABELLING = {"hierarchy": hierarchy, "watershed": gradient_watershed}  # where the public function is not one
+# Where the public function does not itself label pictures
+LABELLING: dict[str, Callable[..., Tensor | list[Tensor]]] = {"hierarchy": hierarchy, "watershed": gradient_watershed}
 
 
 def labelling_function(method: str) -> Callable[..., Tensor | list[Tensor]]:
