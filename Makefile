@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test test-quick lint bench gpu-check
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -21,6 +21,11 @@ demo: $(READY)
 # Two processes share the cores, so their idle threads must sleep rather than spin. MARKED selects by marker.
 test: $(READY)
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile $(if $(MARKED),-m "$(MARKED)")
+
+# The library alone, one case of each test: not the commands, the kernels or the contracts.
+QUICK := gpuseg tests/test_layers.py $(addprefix tests/,_core cluster features graph metrics regions segment sift video viz)
+test-quick: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --quick -m "not slow and not data" $(QUICK)
 
 lint: $(READY)
 	$(BIN)/ruff check .

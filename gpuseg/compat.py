@@ -18,6 +18,7 @@ from gpuseg._core.parameters import check_choice, check_integer, check_number, c
 
 __all__ = ["felzenszwalb", "quickshift", "slic", "watershed"]
 
+_LARGEST = 1e9  # of a distance, in place of infinity
 _WHITE = 100  # of channels that `segment` does not convert to CIELAB; in scikit-image it is 1
 _MASKED_STEP = 0.6  # with a mask, scikit-image measures about this share of the distance between seeds
 
@@ -30,7 +31,7 @@ def felzenszwalb(
     >>> felzenszwalb(np.array([[0, 0, 200], [0, 200, 200]], np.uint8), scale=100, sigma=0, min_size=1).tolist()
     [[0, 0, 1], [0, 1, 1]]
     """
-    image = np.asarray(image)
+    image = _narrowed(image)
     pixels = _pixels(image, None if image.ndim == 2 else channel_axis, dims=(2,))
     k, sigma = check_number("scale", scale), check_number("sigma", sigma)
     return _labels(segment.felzenszwalb, pixels, k=k, sigma=sigma, min_size=min_size, value_range=_range_of(image))
@@ -64,6 +65,8 @@ def slic(
     _require("slic_zero", bool(slic_zero), False)
     check_choice("start_label", start_label, (0, 1))
     pixels = _pixels(np.asarray(image), channel_axis, dims=(2, 3))
+    if pixels.ndim == 3:  # scikit-image passes over a depth's entry
+        spacing, sigma = (one[1:] if np.shape(one) == (3,) else one for one in (spacing, sigma))
     inside = _mask(mask, pixels.shape[1:])
     steps = check_spacing(spacing, pixels.ndim - 1)
     # There the seeds' distance is counted in pixels, and here in the units of spacing.
@@ -105,7 +108,7 @@ def quickshift(
     [[0, 0, 1], [0, 1, 1]]
     """
     _require("return_tree", bool(return_tree), False)
-    image = np.asarray(image)
+    image = _narrowed(image)
     pixels = _pixels(image, None if image.ndim == 2 else channel_axis, dims=(2,))
     if convert2lab:
         _check_rgb(pixels)
@@ -116,7 +119,7 @@ def quickshift(
         pixels,
         ratio=ratio,
         kernel_size=kernel_size,
-        max_dist=max_dist,
+        max_dist=min(max_dist, _LARGEST),
         sigma=sigma,
         seed=int(np.random.default_rng(rng).integers(2**31)),
         value_range=_range_of(image),
@@ -210,6 +213,12 @@ def _labels(function: Callable, pixels: Tensor, **options: Any) -> NDArray[np.in
         options["spacing"] = [*steps[:-2], steps[-1], steps[-2]]
     labels = function(batched(pixels), **options)[0]
     return (labels.mT if turned else labels).reshape(size).contiguous().cpu().numpy()
+
+
+def _narrowed(image: ArrayLike) -> NDArray:
+    """Scale 64-bit integers as `skimage.img_as_float` does, since their white is past any `value_range`."""
+    image = np.asarray(image)
+    return image / np.iinfo(image.dtype).max if image.dtype.kind in "iu" and image.itemsize == 8 else image
 
 
 def _range_of(image: NDArray) -> tuple[float, float] | None:

@@ -8,6 +8,7 @@ from tests.support import data as datasets  # without CUDA, this import also tur
 
 def pytest_addoption(parser):
     parser.addoption("--skip-missing", action="store_true", help="skip what needs a package that is not installed")
+    parser.addoption("--quick", action="store_true", help="run only the first case of each test")
 
 
 def skipped_if_missing(report, node):
@@ -28,7 +29,10 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        first = {item.nodeid.partition("[")[0]: item for item in reversed(items)}
+        items[:] = [item for item in items if first[item.nodeid.partition("[")[0]] is item]
     for item in items:
         if "data" in getattr(item, "fixturenames", ()):
             item.add_marker("data")

@@ -208,3 +208,11 @@ def test_what_scikit_image_refuses_is_a_value_error_here_too(name, image, option
         getattr(compat, name)(image, **options)
     with pytest.raises((ValueError, IndexError)):
         getattr(segmentation, name)(image, **options)
+
+
+def test_inputs_that_scikit_image_also_takes():
+    image = np.tri(12, 14, dtype=np.int64) * 2**62
+    assert np.array_equal(compat.felzenszwalb(image, min_size=1), compat.felzenszwalb(image / 2**63, min_size=1))
+    assert compat.quickshift(image, kernel_size=5, max_dist=np.inf, convert2lab=False).max() == 0
+    three, two = (compat.slic(image / 2**63, 4, spacing=steps, channel_axis=None) for steps in ([9, 1, 2], [1, 2]))
+    assert np.array_equal(three, two)

@@ -21,6 +21,7 @@ USUAL_WHITES = (255, 65535)
 PIXELS_PER_OUTLIER = 2000
 SPOT, PIXELS_PER_SPOT_PIXEL = 16, 500  # a small image may still lose one saturated spot, unless that is much of it
 WIDE_GAP = 4  # times the span that remains
+PIXELS_PER_STRAY = 20  # a group of varying values with more pixels than one in so many is the picture's subject
 LEAST_REMAINDER = 10  # with under one pixel in so many, it is a few objects on a ground, and not a padded picture
 
 
@@ -161,8 +162,8 @@ def _within(ends: Tensor, span: Tensor) -> Tensor:
 def _beyond_a_gap(ends: Tensor, levelled: Tensor, inside: Tensor) -> Tensor:
     """Return the (B, *size) pixels that an empty stretch of values parts from a picture: padding, defects, lamps.
 
-    The gap must be several times the picture's span, or just wider than it if all beyond is one fill value. So the
-    picture lies in the lower, middle or upper half of the values, and no sort is needed to find it.
+    The gap must be wider than the picture's span if all beyond is one fill value, and otherwise several times as wide
+    with few pixels beyond. So the picture lies in the lower, middle or upper half of the values, and needs no sort.
     """
     whole, pixels = _highest(levelled, inside), inside.flatten(1).sum(1)
     quarter = whole.sum(1) / 4
@@ -172,7 +173,8 @@ def _beyond_a_gap(ends: Tensor, levelled: Tensor, inside: Tensor) -> Tensor:
         span, count = _highest(levelled, kept), kept.flatten(1).sum(1)
         reach, others = (levelled - _spread(span, levelled)).amax(1, keepdim=True), inside & ~kept
         gap, farthest, width = -_highest(-reach, others)[:, 0], _highest(reach, others)[:, 0], span.sum(1)
-        is_apart = (width > 0) & (gap > width.where(gap == farthest, width * WIDE_GAP))
+        is_few = (pixels - count) * PIXELS_PER_STRAY <= pixels
+        is_apart = (width > 0) & (((gap == farthest) & (gap > width)) | (is_few & (gap > width * WIDE_GAP)))
         is_better = is_apart & (count > most) & (count * LEAST_REMAINDER >= pixels)
         best, most = kept.where(_spread(is_better, kept), best), count.where(is_better, most)
     is_picture = _is_picture(ends, best & _within(ends, _highest(levelled, best)))

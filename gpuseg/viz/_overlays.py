@@ -39,7 +39,7 @@ def overlay_masks(
 
     Args:
         images: (H, W), (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list.
-        masks: bool ([B,] H, W); or ([B,] K, H, W), of which the smallest shows where they overlap; or a label map,
+        masks: bool or uint8 ([B,] H, W); or ([B,] K, H, W), of which the smallest shows where they overlap; or a label map,
             whose -1 stays clear.
         color: RGB from 0 to 255, for all. By default mask or label k has that of `random_colors` for k and `seed`.
         value_range: (black, white) of the images. None settles it for each; see docs/conventions.md.
@@ -129,6 +129,7 @@ def _as_labels(name: str, value: object, stack: Stack) -> Tensor:
     given = inputs.check_tensor(name, value)
     if given.is_floating_point() or given.is_complex():
         raise TypeError(f"{name} must be bool or labels, got {given.dtype}; pass {name} > 0.5, or use overlay_heat")
+    given = given != 0 if given.dtype == torch.uint8 else given  # as files and pycocotools hold masks; it has no -1
     masks = given[None] if stack.single else given
     if given.dtype != torch.bool:
         return stack.aligned(name, given)

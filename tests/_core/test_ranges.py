@@ -176,3 +176,10 @@ def test_a_lamp_and_a_constant_channel_are_left_out():
     image[:, 10:20, 10:20] = 200
     assert limits(image) == [0, 1]
     assert limits(torch.cat([steps(0, 4000, channels=3), steps(65535, 65535)])) == [0, 4000]
+
+
+def test_a_large_bright_subject_is_no_lamp():
+    y, x = torch.meshgrid(torch.arange(64), torch.arange(64), indexing="ij")
+    image = 100 + x // 4 + 900 * (torch.hypot(y - 30.0, x - 30.0) < 15)
+    black, white = settle(image.to(torch.uint16)[None, None], None)[0].tolist()
+    assert black == 100 and white > 1000

@@ -141,3 +141,8 @@ def test_labels_may_lie_among_the_images(labels):
     Image.new("L", (2, 2)).save("in/a.png")
     command("segment", "in", "-o", labels, "--overlay")
     assert "1 regions of 1 of 1 images" in command("measure", "in", labels, "-o", "a.csv").stdout
+
+
+def test_another_programs_labels_beside_their_photograph_are_no_image():
+    Image.new("L", (2, 2)).save("in/a.jpg"), Image.new("L", (2, 2)).save("in/a.png")
+    assert "1 regions of 1 of 1 images" in command("measure", "in", "in", "-o", "a.csv").stdout

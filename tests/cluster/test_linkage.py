@@ -131,8 +131,8 @@ def test_identical_points_take_no_more_rounds_than_random_ones(method, device):
 
 @pytest.mark.parametrize("method", ["average", "centroid"])
 def test_a_round_waits_once(method, device):
-    points, merge = cloud(300, 3).to(device), matrix_rounds._Clusters.merge
-    with mock.patch.object(matrix_rounds._Clusters, "merge", autospec=True, side_effect=merge) as rounds:
+    points, merge = cloud(300, 3).to(device), matrix_rounds._ClusterMatrix.merge
+    with mock.patch.object(matrix_rounds._ClusterMatrix, "merge", autospec=True, side_effect=merge) as rounds:
         waits = count(partial(linkage, points, method), device).waits
     assert rounds.call_count > 15
     assert waits <= rounds.call_count + 15  # the others check the input and put the tree in order

@@ -61,3 +61,8 @@ def test_heat_that_is_not_finite_stays_clear_and_flat_heat_is_cold():
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_uint8_mask_is_a_mask():
+    image, mask = scenes(1, 3, 8, 9)[0], torch.ones(8, 9).tril() > 0
+    assert viz.overlay_masks(image, mask.byte() * 255).equal(viz.overlay_masks(image, mask))

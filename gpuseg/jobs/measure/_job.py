@@ -79,6 +79,10 @@ class MeasureJob:
             for name, path in found
             if not is_own(path) and not (inner and path.resolve().is_relative_to(inner))
         ]
+        if inner is None:  # another program's labels, beside their images
+            paired = [(path, _find_labels(self._labels / name, path)) for name, path in self._images]
+            taken = {labels for path, labels in paired if suffix_of(path.name) not in OTHERS_ENDINGS}
+            self._images = [(name, path) for name, path in self._images if self._labels / name not in taken]
 
     def __len__(self) -> int:
         return len(self._images) + len(self._listing.unlisted)
@@ -123,15 +127,17 @@ class MeasureJob:
         return Outcome(path, None, labels.size, image.notes, regions=count), columns
 
     def _label_file(self, name: Path, image: Path) -> Path:
-        """Return a/cat.jpg.png for a/cat.jpg, or else a/cat.png as other programs name it."""
-        if not self._labels.is_dir():
-            return self._labels
-        whole = str(self._labels / name)
-        stem = whole[: len(whole) - len(suffix_of(name.name))]
-        for path in map(Path, [whole + one for one in LABEL_ENDINGS] + [stem + one for one in OTHERS_ENDINGS]):
-            if path.is_file() and not path.samefile(image):
-                return path
-        raise ValueError(f"{image} has no labels, such as {whole}.png")
+        if (path := _find_labels(self._labels / name, image) if self._labels.is_dir() else self._labels) is None:
+            raise ValueError(f"{image} has no labels, such as {self._labels / name}.png")
+        return path
+
+
+def _find_labels(mirrored: Path, image: Path) -> Path | None:
+    """Return a/cat.jpg.png for a/cat.jpg, or else a/cat.png as other programs name it."""
+    whole = str(mirrored)
+    stem = whole[: len(whole) - len(suffix_of(mirrored.name))]
+    paths = map(Path, [whole + one for one in LABEL_ENDINGS] + [stem + one for one in OTHERS_ENDINGS])
+    return next((path for path in paths if path.is_file() and not path.samefile(image)), None)
 
 
 def _as_text(name: str) -> str:
