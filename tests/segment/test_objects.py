@@ -71,6 +71,14 @@ EMPTY = {
     "white": torch.full((1, 1, 64, 64), 255, dtype=torch.uint8),
     "one pixel": torch.ones(1, 1, 1, 1),
     "ramp": (100 + 40 * X + 9 * Y).byte(),
+    "dim ramps": torch.stack([base + rise * (X + 0.3 * Y + 1.3) for base in (0, 10, 40) for rise in (1, 2, 5)])
+    .byte()
+    .unsqueeze(1),
+    "faint ramp": 1e-3 * (X + Y + 2),
+    "faint constant": torch.full((64, 64), 0.003),
+    "faint noise": 1e-4 * noise(4, 1, 99, 99),
+    "sparse photons": torch.poisson(torch.full((8, 1, 128, 128), 0.02), seeded(0)).byte(),
+    "hot pixel": balls(SIZE, [(40, 40)], 0) >= 0,
     "normal": noise(4, 1, 150, 150),
     "small": noise(40, 1, 16, 16),
     "middling": noise(20, 1, 48, 48),
@@ -89,6 +97,28 @@ def test_blank_and_noisy_images_have_no_objects(name, dark, device):
 def test_one_small_object_in_noise_is_found(device):
     truth = balls((256, 256), [(100, 60)], 5)
     assert f1(objects((noise(256, 256) + 6 * (truth >= 0)).to(device)), truth) == 1
+
+
+@pytest.mark.parametrize("radius", [1, 2, 3, 6, 12])
+def test_a_sharp_disc_keeps_its_area(radius, device):
+    truth = balls((256, 256), [(48, 48)], radius).to(device)
+    assert objects(0.1 + 0.5 * (truth >= 0)).equal(truth)
+    found = objects(0.1 + 0.5 * (truth >= 0) + 0.01 * noise(256, 256).to(device))
+    assert (found != truth).sum() <= 3
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.float32])
+def test_a_mask_of_0_and_1_in_any_dtype(dtype, device):
+    mask = (TRUTH >= 0).to(device)
+    assert objects(mask.to(dtype)).ge(0).equal(mask)
+    assert f1(objects(mask.to(dtype)), TRUTH) == f1(objects((~mask).to(dtype), dark=True), TRUTH) == 1
+
+
+@pytest.mark.parametrize("scale", [0.002, 1e-9])
+def test_faint_objects_are_found_unless_a_range_is_given(scale, device):
+    image = scale * (0.2 + 0.5 * (TRUTH >= 0) + 0.02 * noise(*SIZE)).to(device)
+    assert f1(objects(image), TRUTH) == 1
+    assert objects(image, value_range=(0, 1)).eq(-1).all()
 
 
 def test_masked_pixels_influence_nothing(device):
@@ -123,6 +153,7 @@ def test_the_threshold_is_midway_between_scikit_images():
 def test_coins(device):
     coins = torch.from_numpy(pytest.importorskip("skimage.data").coins()).to(device)
     assert objects(coins).max() + 1 == objects(255 - coins, dark=True).max() + 1 == 24
+    assert objects(coins / 255 * 0.005).max() + 1 == 24
 
 
 def test_nuclei(data, device):

@@ -18,13 +18,14 @@ from gpuseg.ops.image.blur import gaussian_blur, gaussian_taps
 from gpuseg.ops.reduce.extremes import scatter_min_
 from gpuseg.regions.internal import squared_distances
 from gpuseg.segment._objects import tuning
-from gpuseg.segment._objects.ground import find_threshold, fit_ground, sampled
+from gpuseg.segment._objects.ground import STRIDE, find_threshold, fit_ground, sampled
 from gpuseg.segment._objects.holes import fill_own_holes_, find_holes
 from gpuseg.segment._objects.peaks import climb, merge, typical_area
 
 LEVELS = 1024  # heights are whole numbers, of so many to a pixel
 FARTHEST = 1e6  # pixels; it keeps heights under HIGHEST where there is no ground
 HIGHEST = 2**31 - 1
+FAINTEST = 1e-30  # keeps the gain of a black image finite
 
 
 @compilable(labels_of_images)
@@ -72,7 +73,7 @@ def objects(
     def segment(chunk: Chunk) -> Tensor:
         labels = torch.full((len(chunk.items), *chunk.size), MASKED, device=batch.device)
         if len(labels):
-            _label_(labels, chunk, dark, steps, area)
+            _label_(labels, chunk, _grey(chunk, dark, amplify=value_range is None), steps, area)
         return labels
 
     return batch.map(segment, bytes_per_pixel=120, bytes_per_value=12)
@@ -82,10 +83,29 @@ def _blurred(maps: Tensor, sigmas: list[float], chunk: Chunk) -> Tensor:
     return gaussian_blur(maps[:, None], sigmas, chunk.mask, chunk.extent)[:, 0]
 
 
-def _light(chunk: Chunk, inside: Tensor, dark: bool, steps: list[float]) -> tuple[Tensor, Tensor]:
-    """Return the blurred brightness above the ground, which is -inf outside the mask, and the ground's (B,) noise."""
+def _grey(chunk: Chunk, dark: bool, amplify: bool) -> Tensor:
+    """Return the channels' (B, *size) mean, in which objects are bright. `amplify` scales up faint images."""
     first, *others = chunk.pixels().unbind(1)
-    grey = sum(others, first) * ((-1 if dark else 1) / (1 + len(others)))
+    total, sign = sum(others, first), -1 if dark else 1
+    if not amplify:
+        return total * (sign / (1 + len(others)))
+    values = total if chunk.mask is None else total.where(chunk.mask, 0)
+    peak = values.flatten(1).amax(1).maximum(-values.flatten(1).amin(1))
+    # The finest step between values must not pass the least contrast, or a rounded ramp's terraces would be objects.
+    # If that step is all there is, the image is a mask.
+    few = values[..., ::STRIDE, ::STRIDE].contiguous()
+    gaps = torch.cat([each.flatten(1) for each in (few, few.diff(dim=-1), few.diff(dim=-2))], 1).abs_()
+    finest = gaps.masked_fill_(gaps == 0, torch.inf).amin(1)
+    least_white = (finest * ((1 + len(others)) / tuning.LEAST_CONTRAST)).where(finest < peak, 0)
+    white = (peak / tuning.LEAST_PEAK_VALUE).maximum(least_white).clamp_(FAINTEST, 1 + len(others))
+    return total * (sign / white).view(-1, *[1] * (total.ndim - 1))
+
+
+def _light(chunk: Chunk, grey: Tensor, inside: Tensor, steps: list[float]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the blurred brightness above the ground, which is -inf outside the mask, and the ground's (B,) noise.
+
+    Last comes the brightness at or under which a pixel is halo: the blur gave it half or more of what it has.
+    """
     sigmas = [tuning.SIGMA / step for step in steps]
     smooth = _blurred(grey, sigmas, chunk)
     surface, deviation = fit_ground(smooth, inside)
@@ -103,17 +123,17 @@ def _light(chunk: Chunk, inside: Tensor, dark: bool, steps: list[float]) -> tupl
     is_noise = variance < (tuning.WHITE_NOISE + tuning.CHANCE / count.double()) * rough * (left / taken)
     if chunk.mask is not None:
         light.masked_fill_(~inside, -torch.inf)
-    return light, deviation.maximum(power.sqrt().float() * is_noise)
+    return light, deviation.maximum(power.sqrt().float() * is_noise), (smooth - grey).mul_(2)
 
 
-def _label_(labels: Tensor, chunk: Chunk, dark: bool, steps: list[float], area: float | None) -> None:
+def _label_(labels: Tensor, chunk: Chunk, grey: Tensor, steps: list[float], area: float | None) -> None:
     """Write the objects into (B, *size) labels that are all ground."""
     inside = torch.ones_like(labels, dtype=torch.bool) if chunk.mask is None else chunk.mask
-    light, noise = _light(chunk, inside, dark, steps)
+    light, noise, halo = _light(chunk, grey, inside, steps)
     least_peak = (tuning.NOISE_PEAK * noise).clamp(min=tuning.LEAST_CONTRAST)
     threshold = find_threshold(sampled(light, 2)).maximum(least_peak * (tuning.NOISE_FLOOR / tuning.NOISE_PEAK))
     level = threshold.view(-1, *[1] * len(steps))
-    is_object = (light > level).contiguous()
+    is_object = (light > halo.clamp_min_(level)).contiguous()
     in_holes, hole = find_holes(is_object, inside, light < tuning.GAP_LEVEL * level)
     is_object.view(-1)[in_holes] = hole == 0
     places = is_object.view(-1).nonzero()[:, 0]
@@ -138,9 +158,10 @@ def _label_(labels: Tensor, chunk: Chunk, dark: bool, steps: list[float], area: 
     basins = merge(basins, basins.area, torch.where(is_piece, 0, HIGHEST + 1))
 
     owner = item[basins.peak]
-    is_bright = brightness > least_peak.maximum(tuning.CLEARANCE * threshold).index_select(0, item)
-    bright = torch.zeros_like(owner).scatter_add_(0, basins.of_pixel, is_bright.long())
-    stands_out = bright > 2 * len(steps) + 1  # more than one hot pixel and its neighbours
+    least = least_peak.maximum(tuning.CLEARANCE * threshold).index_select(0, item)
+    votes = (brightness > least).long().add_(tuning.HALO * brightness > least, alpha=2 * len(steps))
+    bright = torch.zeros_like(owner).scatter_add_(0, basins.of_pixel, votes)
+    stands_out = bright > 2 * len(steps) + 1  # more than one hot pixel and its halo
     is_kept = stands_out & (basins.area >= tuning.SPECK * typical[owner])
     # The pixels are in raster order, so an object's number is the count of its item's that start before it.
     first = scatter_min_(torch.full_like(owner, labels.numel()), basins.of_pixel, places)

@@ -1,6 +1,7 @@
 """The constants of `objects`. Lengths are in the finest pixel's."""
 
 SIGMA = 0.6  # of the blur against noise
+HALO = 0.25  # what that blur gives a lone pixel's neighbours, as a share of what it keeps
 OTSU_SHARE = 0.5  # the threshold lies this far from Li's toward Otsu's
 NOISE_FLOOR = 2.5  # the least threshold, in deviations of the ground
 NOISE_PEAK = 5.0  # what an object's brightest pixels must reach, likewise
@@ -8,6 +9,7 @@ LEAST_CONTRAST = 1 / 255  # and as a share of the value range
 CLEARANCE = 1.3  # and in thresholds
 WHITE_NOISE = 2.0  # an image with under so many times the variance of white noise is mostly noise,
 CHANCE = 40.0  # with this much more, divided by the number of samples
+LEAST_PEAK_VALUE = 0.25  # with no range given, a fainter image is scaled up toward this
 SLACK = 0.07  # of the objects' contrast: the least deviation by which the fit of the ground picks its pixels
 GAP_LEVEL = 0.5  # a hole that is mostly below this share of the threshold may be a gap between objects
 
