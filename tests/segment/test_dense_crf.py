@@ -9,6 +9,7 @@ from tests.samples import masks, scenes, seeded
 from tests.support import data
 from tests.support.counters import count
 from tests.support.crf import USUAL, blobs, pydensecrf
+from tests.support.objects import balls, nuclei
 
 SMALL = {"spatial_sigma": 8, "color_sigma": 20, "appearance_weight": 4, "smoothness_sigma": 2, "smoothness_weight": 2}
 
@@ -111,6 +112,29 @@ def test_defaults_sharpen_a_coarse_mask_and_keep_a_good_one():
     assert ((segment.dense_crf(image, coarse, max_iter=0)[0] > 0.5) != truth).sum() > 500
     for given in (coarse, truth[None].float()):
         assert ((segment.dense_crf(image, given)[0] > 0.5) != truth).sum() < 10
+
+
+def iou_after(image, truth, **options):
+    found = segment.dense_crf(image, truth[None].float(), **options)[0] > 0.5
+    return (found & truth).sum() / (found | truth).sum()
+
+
+def test_defaults_keep_an_exact_mask_of_a_noisy_grey_image():
+    truth = balls((96, 96), [(25, 25), (30, 68), (70, 45)], 15) >= 0
+    image = 0.3 + 0.2 * truth + 0.1 * torch.randn(96, 96, generator=seeded(0))
+    assert iou_after(image, truth) > 0.99
+    assert iou_after(image, truth, appearance_weight=10) < 0.9
+
+
+def test_defaults_keep_exact_masks_of_nuclei(data):
+    for image, truth in list(zip(*nuclei(data), strict=True))[::4]:
+        assert iou_after(image[:256, :256], truth[:256, :256] >= 0) > 0.99
+
+
+@pytest.mark.parametrize(("channels", "weight"), [(1, 4), (3, 10)])
+def test_the_default_weight_follows_the_channels(channels, weight):
+    images, coarse = scenes(2, channels, 14, 17), blobs(2, 3, (5, 6))
+    assert segment.dense_crf(images, coarse).equal(segment.dense_crf(images, coarse, appearance_weight=weight))
 
 
 def test_one_class_is_the_first_of_two_and_an_empty_class_changes_nothing():

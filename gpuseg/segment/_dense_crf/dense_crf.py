@@ -22,6 +22,9 @@ from gpuseg.segment._dense_crf.lattice import Lattice
 LEAST_PROBABILITY = 1e-20  # keeps the logarithm and its gradient finite
 ROUNDING = 0.01  # by which a half-precision probability may pass 1
 LEAST_SIGMA, MOST_WEIGHT = 0.01, 1e6
+# In one channel an object shares values with its ground, which would outvote it. So the weight stays under the log
+# odds of a sure pixel, which are 4.6 at the default doubt.
+COLOR_WEIGHT, GREY_WEIGHT = 10.0, 4.0
 SHORT_ROW = 8  # along a last axis shorter than a vector register, softmax takes five times as long
 FARTHEST_COLOR = 1e5  # in σ; much further out, float32 cannot place a point within its simplex
 
@@ -42,7 +45,7 @@ def dense_crf(
     *,
     spatial_sigma: float | Sequence[float] = 80.0,
     color_sigma: float = 5.0,
-    appearance_weight: float = 10.0,
+    appearance_weight: float | None = None,
     smoothness_sigma: float | Sequence[float] = 3.0,
     smoothness_weight: float = 3.0,
     doubt: float = 0.02,
@@ -61,7 +64,7 @@ def dense_crf(
             linearly and scaled to sum to 1. With K = 1 they are those of an object against its background.
         spatial_sigma: how far pixels of like colour pull each other, in pixels; one number, or one for each axis.
         color_sigma: how alike they must be, in 255ths of the value range.
-        appearance_weight: w_a, the strength of that pull. 0 leaves it out.
+        appearance_weight: w_a, the strength of that pull. 0 leaves it out. None is 10, or 4 for one channel.
         smoothness_sigma: how far pixels of any colour pull each other, which removes specks.
         smoothness_weight: w_s. 0 leaves it out.
         doubt: the share of P that is spread evenly over the classes, so that a mask of 0 and 1 can change too.
@@ -85,7 +88,8 @@ def dense_crf(
     far = _check_sigmas("spatial_sigma", spatial_sigma, batch.spatial_dims)
     near = _check_sigmas("smoothness_sigma", smoothness_sigma, batch.spatial_dims)
     color_sigma = check_number("color_sigma", color_sigma, minimum=LEAST_SIGMA)
-    appearance_weight = check_number("appearance_weight", appearance_weight, maximum=MOST_WEIGHT)
+    if appearance_weight is not None:
+        appearance_weight = check_number("appearance_weight", appearance_weight, maximum=MOST_WEIGHT)
     smoothness_weight = check_number("smoothness_weight", smoothness_weight, maximum=MOST_WEIGHT)
     doubt = check_number("doubt", doubt, maximum=1)
     max_iter = check_integer("max_iter", max_iter, minimum=0, maximum=1000)
@@ -107,9 +111,11 @@ def dense_crf(
         axes = torch.meshgrid(*(torch.arange(length, device=batch.device) for length in shape), indexing="ij")
         item, *places = map(of_pixels, axes)
         kernels = []
-        if appearance_weight and max_iter and len(item):
+        usual = GREY_WEIGHT if len(colors) == 1 else COLOR_WEIGHT
+        weight = usual if appearance_weight is None else appearance_weight
+        if weight and max_iter and len(item):
             features = [*_in_sigmas(places, far), *colors.clamp_(-FARTHEST_COLOR, FARTHEST_COLOR)]
-            kernels.append(Lattice.of(features, item).normalized(appearance_weight))
+            kernels.append(Lattice.of(features, item).normalized(weight))
         if smoothness_weight and max_iter and len(item):
             shared = smoothness.get(shape) if inside is None else None
             kernels.append(shared or Lattice.of(_in_sigmas(places, near), item).normalized(smoothness_weight))
