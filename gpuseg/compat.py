@@ -66,7 +66,7 @@ def slic(
     check_choice("start_label", start_label, (0, 1))
     pixels = _pixels(np.asarray(image), channel_axis, dims=(2, 3))
     if pixels.ndim == 3:  # scikit-image passes over a depth's entry
-        spacing, sigma = (one[1:] if np.shape(one) == (3,) else one for one in (spacing, sigma))
+        spacing, sigma = _of_a_plane(spacing), _of_a_plane(sigma)
     inside = _mask(mask, pixels.shape[1:])
     steps = check_spacing(spacing, pixels.ndim - 1)
     # There the seeds' distance is counted in pixels, and here in the units of spacing.
@@ -213,6 +213,10 @@ def _labels(function: Callable, pixels: Tensor, **options: Any) -> NDArray[np.in
         options["spacing"] = [*steps[:-2], steps[-1], steps[-2]]
     labels = function(batched(pixels), **options)[0]
     return (labels.mT if turned else labels).reshape(size).contiguous().cpu().numpy()
+
+
+def _of_a_plane(lengths: Any) -> Any:
+    return lengths[1:] if np.shape(lengths) == (3,) else lengths
 
 
 def _narrowed(image: ArrayLike) -> NDArray:

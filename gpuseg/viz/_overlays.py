@@ -39,8 +39,8 @@ def overlay_masks(
 
     Args:
         images: (H, W), (C, H, W), (B, C, H, W), (B, C, D, H, W) or a list.
-        masks: bool or uint8 ([B,] H, W); or ([B,] K, H, W), of which the smallest shows where they overlap; or a label map,
-            whose -1 stays clear.
+        masks: bool or uint8 ([B,] H, W); or ([B,] K, H, W), of which the smallest shows where they overlap;
+            or a label map, whose -1 stays clear.
         color: RGB from 0 to 255, for all. By default mask or label k has that of `random_colors` for k and `seed`.
         value_range: (black, white) of the images. None settles it for each; see docs/conventions.md.
 
