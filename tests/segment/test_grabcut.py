@@ -167,6 +167,12 @@ def test_a_faint_object_in_noise_is_not_taken_for_plain_ground():
     assert (grabcut(image, boxes=AROUND) != disc(18)).sum() < 0.15 * disc(18).sum()
 
 
+def test_an_extreme_colour_does_not_overflow_the_cut():
+    image = torch.zeros(3, 400, 400)
+    image[0, 58:62, 58:62] = 1
+    assert grabcut(image, boxes=(5, 5, 395, 395), scribbles=marks((400, 400), [(58, 58)])).equal(image[0] > 0)
+
+
 def test_a_scribble_keeps_a_part_in_the_colour_of_the_ground():
     ring, _ = SHAPES["ring"]
     assert grabcut(ring, boxes=AROUND, scribbles=marks((60, 75), [(30, 37)])).equal(disc(20))

@@ -14,20 +14,21 @@ class Tuning(NamedTuple):
     components: int = 5  # for each side, as in the paper
     samples: int = 1024  # pixels of each side, so that a fit's time does not grow with the box
     em_steps: int = 2  # for each cut: the fit goes on from the last one
-    dither: float = 0.04  # spreads of noise on the samples, so that no component is narrower
+    dither: float = 0.04  # spreads of noise on the samples: the published error in tight BSDS boxes needs it
     full_covariance_channels: int = 12  # more have too many covariances for the samples
-    certainty: float = 8  # nats, the most that a colour says, so that links can overrule an outlier
+    certainty: float = 8  # nats, the most that a colour says: an outlier would overflow the cut's int32 capacities
     chroma_gain: float = 2  # over brightness, which shading and shadows change far more than hue
 
     # First guess
-    sweeps: int = 3  # of the geodesic distance: each lets a path turn once along every axis
+    sweeps: int = 3  # of the geodesic distance, each a turn along every axis: the published box error needs over one
     flat_step: float = 3 / 64  # mean contrasts that a step on flat ground costs, so that length counts a little
-    rim_share: float = 0.6  # of a background pixel's weight, for the box's rim: the picture may cut the object there
+    rim_share: float = 0.6  # of a background pixel's weight, for the box's rim: the tests on a shaded ground need it
     center_odds: float = 0.25  # nats at the box's centre, which helps in tight boxes, where depth says little
     even_radius: float = 0.4  # squared half sides for each axis, at which that falls to 0: about the box's mean
     even_rarity: float = 0.7  # nats: a colour twice as common in the box as around it favours neither side
     rarity_odds: float = 0.4  # nats for each nat of rarity, which is rough since the box holds both sides
     sharpness: float = 4  # times the guess's log-odds, so that the first samples come from its surer pixels
+    # The published box error also needs those weights squared, and the image's texture taken off each step's cost.
     nearness_odds: float = 3  # nats at a scribble, where there is no box to add its own
 
     # Plain ground
@@ -42,7 +43,7 @@ class Tuning(NamedTuple):
     strength: float = 0.12  # nats of a link on flat ground, for each cell of the box's side: scale does not matter
     least_share: float = 0.02  # of what may be the object: a smaller result has collapsed, and is cut again
     weakenings: tuple[int, ...] = (4, 16)  # divisors of the links for those further cuts
-    small_part: float = 0.1  # of the largest part: smaller ones are specks of a like colour
+    small_part: float = 0.1  # of the largest part: smaller ones are specks, which the docs promise to drop
     band: int = 3  # cells on each side of the coarser level's outline, which is how far it may be off
     fine_strength: float = 8  # nats of a link in that band, which is equally wide at every scale
 
