@@ -73,6 +73,14 @@ def test_a_ghost_fades_quickly_and_its_object_is_forgotten(parked_for, device):
     assert (model.background().cpu() - frames[-2]).abs().max() < 0.03
 
 
+def test_a_ghost_is_not_overshot_at_a_high_learning_rate(device):
+    frames = scene(60)
+    frames[:40][BOX] = RED
+    model = MixtureBackground(learning_rate=0.03)
+    model(clips.filmed(frames).to(device))
+    assert (model.background().cpu() - frames[-1]).abs().max() < 0.03
+
+
 def test_an_object_that_pauses_stays_and_leaves_no_ghost(device):
     frames = scene(165)
     frames[10:160][BOX] = RED
@@ -147,6 +155,19 @@ def test_a_change_of_light_is_no_foreground(gains, device):
     frames = clips.filmed(frames).to(device)
     assert not MixtureBackground()(frames).any()
     assert MixtureBackground(follow_light=False, reject_shadows=False)(frames)[10].float().mean() > 0.5
+
+
+def test_light_that_clips_most_of_the_view_is_no_foreground(device):
+    frames = scene(8)
+    frames[4:] *= 2.6
+    assert not MixtureBackground()(clips.filmed(frames).to(device)).any()
+
+
+def test_a_new_scene_is_learnt_quickly_without_an_outline(device):
+    frames = scene(55)
+    frames[40:] = torch.rand(3, *SIZE, generator=seeded(1))
+    masks = MixtureBackground()(clips.filmed(frames).to(device))
+    assert masks[40].any() and not masks[50:].any()
 
 
 @pytest.mark.parametrize("before", [torch.zeros(1, 3, *SIZE), clips.texture(SIZE, 5, contrast=1).expand(60, 3, *SIZE)])

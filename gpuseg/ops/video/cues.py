@@ -7,7 +7,7 @@ A ghost is the place that an object has left. The true background runs on throug
 contrast that it has outside, so an object makes an edge in I, and a ghost one in S. With contrasts read just inside
 the outline, across it and just outside, and the constants of `tuning.py`:
 
-    edge(P) = |Σ across(P) - outside(P)| + |Σ inside(P) - outside(P)| + chance_edge Σ outside(S)
+    edge(P) = |Σ across(P) - outside(P)| + |Σ inside(P) - outside(P)|
     object:   edge(I) > object_edge edge(S)
     ghost:    edge(S) > ghost_edge edge(I), and the region is still
 
@@ -30,22 +30,22 @@ def differs(a: Tensor, b: Tensor, tolerance: Tensor) -> Tensor:
 
 @has_kernel
 def edge_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
-    """Return (6, B, h, w) int32 votes on the regions where the frame differs from the scene.
+    """Return (5, B, h, w) int32 votes on the regions where the frame differs from the scene.
 
-    The planes are across - outside, in the frame and in the scene; inside - outside, likewise; the scene's outside;
-    and stillness, which is positive where a changed sample is as in the `previous` frame.
+    The planes are across - outside, in the frame and in the scene; inside - outside, likewise; and stillness, which
+    is positive where a changed sample is as in the `previous` frame.
     """
     changed, pictures = differs(samples, scene, tolerance), torch.stack([samples, scene])
-    votes = samples.new_zeros(6, *changed.shape)
+    votes = samples.new_zeros(5, *changed.shape)
     for axis in (-1, -2):
         if (length := changed.shape[axis] - 3) < 1:
             continue
         contrast = formulas.contrast_(pictures.diff(dim=axis).abs_().amax(1))
         before, across, after = (contrast.narrow(axis, start, length) for start in range(3))
         ends, begins = formulas.outline(*(changed.narrow(axis, start, length) for start in range(4)))
-        across, inside, outside = formulas.edge_vote(before, across, after, ends, begins)
-        votes.narrow(axis, 1, length)[:5].add_(torch.cat([across, inside, outside[1:]]))
-    votes[5] = formulas.stillness(changed, differs(samples, previous, tolerance))
+        across, inside = formulas.edge_vote(before, across, after, ends, begins)
+        votes.narrow(axis, 1, length)[:4].add_(torch.cat([across, inside]))
+    votes[4] = formulas.stillness(changed, differs(samples, previous, tolerance))
     return votes.int()
 
 
@@ -55,9 +55,9 @@ def objects_and_ghosts(votes: Tensor, near: Tensor, far: Tensor) -> tuple[Tensor
 
     `near` and `far` are the sums of `edge_votes` over small and large windows.
     """
-    sums = formulas.pooled(near[:5], far[:5]).float()
-    in_frame, in_scene = sums[:2] + sums[2:4]
-    return formulas.region_kinds(in_frame, in_scene, sums[4], votes[5], near[5])
+    sums = formulas.pooled(near[:4], far[:4]).float()
+    in_frame, in_scene = sums[:2] + sums[2:]
+    return formulas.region_kinds(in_frame, in_scene, votes[4], near[4])
 
 
 @has_kernel

@@ -11,7 +11,7 @@ from gpuseg.ops.video import formulas_kernels as formulas
 
 def edge_votes(samples: Tensor, previous: Tensor, scene: Tensor, tolerance: Tensor) -> Tensor:
     channels, streams, height, width = samples.shape
-    votes = samples.new_empty(6, streams, height, width, dtype=torch.int32)
+    votes = samples.new_empty(5, streams, height, width, dtype=torch.int32)
     inputs = (tensor.contiguous() for tensor in (samples, previous, scene, tolerance))
     launch(_edge_votes, votes[0].numel(), *inputs, votes, height, width, CHANNELS=channels, num_warps=THREAD_PER_LANE)
     return votes
@@ -69,7 +69,7 @@ def _edge_votes(
     now, known = samples + index, scene + index
     changed = formulas.above(_apart(now, known, count, active, CHANNELS), tolerance)
     zero = tl.full((BLOCK,), 0, tl.float32)
-    frame_across, scene_across, frame_inside, scene_inside, scene_outside = zero, zero, zero, zero, zero
+    frame_across, scene_across, frame_inside, scene_inside = zero, zero, zero, zero
     for axis in tl.static_range(2):
         step, place, length = (width, row, height) if axis else (1, column, width)
         fits = active & (place > 0) & (place < length - 2)
@@ -78,15 +78,14 @@ def _edge_votes(
         fourth = formulas.above(_apart(now + 2 * step, known + 2 * step, count, fits, CHANNELS), tolerance)
         ends, begins = formulas.outline(first, changed, third, fourth)
         four = step, count, ends, begins, fits & (ends + begins > 0)
-        across, inside, _ = _edge_vote(four, now, CHANNELS)
+        across, inside = _edge_vote(four, now, CHANNELS)
         frame_across, frame_inside = frame_across + across, frame_inside + inside
-        across, inside, outside = _edge_vote(four, known, CHANNELS)
+        across, inside = _edge_vote(four, known, CHANNELS)
         scene_across, scene_inside = scene_across + across, scene_inside + inside
-        scene_outside += outside
     moves = formulas.above(_apart(now, previous + index, count, active, CHANNELS), tolerance)
     stillness = formulas.stillness(changed, moves)
-    planes = frame_across, scene_across, frame_inside, scene_inside, scene_outside, stillness
-    for plane in tl.static_range(6):
+    planes = frame_across, scene_across, frame_inside, scene_inside, stillness
+    for plane in tl.static_range(5):
         tl.store(votes + plane * count + index, planes[plane].to(tl.int32), active)
 
 
@@ -102,8 +101,8 @@ def _objects_and_ghosts(
     index, active = lanes(count, BLOCK)
     in_frame = _total(near, far, index, active) + _total(near, far, index + 2 * count, active)
     in_scene = _total(near, far, index + count, active) + _total(near, far, index + 3 * count, active)
-    still, still_nearby = gather(votes, index + 5 * count, active), gather(near, index + 5 * count, active)
-    kinds = formulas.region_kinds(in_frame, in_scene, _total(near, far, index + 4 * count, active), still, still_nearby)
+    still, still_nearby = gather(votes, index + 4 * count, active), gather(near, index + 4 * count, active)
+    kinds = formulas.region_kinds(in_frame, in_scene, still, still_nearby)
     for kind in tl.static_range(3):
         tl.store(maps + kind * count + index, kinds[kind], active)
 

@@ -105,9 +105,9 @@ def contrast_(difference: Tensor) -> Tensor:
 
 
 def edge_vote(before: Tensor, across: Tensor, after: Tensor, ends: Tensor, begins: Tensor) -> tuple[Tensor, ...]:
-    """Return the contrasts across - outside, inside - outside and outside at an outline, and zeros elsewhere."""
+    """Return the contrasts across - outside and inside - outside at an outline, and zeros elsewhere."""
     outside = after * ends + before * begins
-    return across * (ends + begins) - outside, (before - after) * (ends - begins), outside
+    return across * (ends + begins) - outside, (before - after) * (ends - begins)
 
 
 def stillness(changed: Tensor, moves: Tensor) -> Tensor:
@@ -119,18 +119,17 @@ def pooled(near: Tensor, far: Tensor) -> Tensor:
 
 
 def region_kinds(
-    in_frame: Tensor, in_scene: Tensor, outside: Tensor, still: Tensor, still_nearby: Tensor
+    in_frame: Tensor, in_scene: Tensor, still: Tensor, still_nearby: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return bools: is it an object, a ghost, or still and no ghost?"""
-    chance = outside * TUNING.chance_edge
-    in_frame, in_scene = in_frame + chance, in_scene + chance
     ghost = (in_scene > in_frame * TUNING.ghost_edge) & (still_nearby > 0)
     paused = (still_nearby > 0) | ((still > 0) & (still_nearby > TUNING.restless))
     return in_frame > in_scene * TUNING.object_edge, ghost, paused & ~ghost
 
 
 def is_dimmed(light: Tensor) -> Tensor:
-    return above(light, TUNING.deep_shadow - 0.1) * below(light, TUNING.faint_shadow + 0.1)
+    deep_enough = below(light, TUNING.faint_shadow + TUNING.shadow_margin)
+    return above(light, TUNING.deep_shadow - TUNING.shadow_margin) * deep_enough
 
 
 def texture_vote(step: Tensor, scene_step: Tensor, light: Tensor, slack: Tensor) -> Tensor:

@@ -8,36 +8,37 @@ class BackgroundTuning:
     # Each pixel's mixture
     match: float = 9.0  # variances: a Gaussian learns from values within three deviations
     background_weight: float = 0.15  # share of the weight: a Gaussian this heavy is background
+    first_variance: float = 4.0  # squares of min_deviation: the first frame's Gaussians, before any noise is measured
     new_variance: float = 4.0  # least variances: a new Gaussian is wide enough to catch a swaying leaf again
-    slow_rate: float = 1 / 32  # share a frame: below it, one step of learning can stand for two or three frames
+    slow_rate: float = 1 / 32  # share a frame: below it, only every second or third frame is learnt, to save time
 
     # The frame as a whole
     samples: int = 60 * 80  # samples, whatever the frame's size, so that the radii below are shares of the view
+    median_stride: int = 3  # samples: a ninth of them is enough for a median
     change: float = 3.0  # deviations in some channel: noise seldom moves a sample so far
     noise_rate: float = 0.2  # share a frame: smooths the noise's estimate
     most_noise: float = 4  # least deviations: a cut or a flash must not pass for noise
-    least_gain: float = 0.02  # share of the light: smaller changes wait until they have added up
     most_gain: float = 5  # factor: beyond it, too little of the scene is left to scale
-    new_scene: float = 0.7  # share of the view: a lasting change of more is no object
+    new_scene: float = 0.7  # share of the view: a lasting change of more is learnt fast, though it shows no outline
 
     # Objects and ghosts
     near: int = 5  # samples: the radius within which an outline's votes count
     far: int = 15  # samples: a second radius, which decides inside large regions
     near_weight: int = 2  # far votes that a near one adds
-    chance_edge: float = 0.15  # share of the contrast outside a region: texture shows such edges by chance
     object_edge: float = 1.5  # factor by which an object's edge is plainer in the frame than in the scene
     ghost_edge: float = 2.2  # factor, the other way. Over 2: an object on an edge of the scene shows half of that edge.
     moving_votes: int = 3  # still samples that a moving one outvotes: leaves are often still for a frame
     restless: int = -40  # votes nearby: below it, a still sample is a leaf at the turn of its sway
     object_rate: float = 0.25  # learning rates: an object that pauses stays foreground four times as long
     ghost_rate: float = 30  # learning rates: a ghost is gone within about ten frames
-    most_ghost_rate: float = 0.2  # share a frame: one wrong verdict must not replace the background
+    most_ghost_rate: float = 0.2  # share a frame: at a high learning rate, a step must not overshoot the frame
     ghost_decay: float = 0.95  # factor a frame: the raised rate outlasts a ghost, so that its object is forgotten too
 
     # Shadows
     tint: float = 0.03  # share of the brightness by which a shadow may stray from the background's hue
     faint_shadow: float = 0.8  # share of the light that a shadow leaves, if only its hue vouches for it
     deep_shadow: float = 0.5  # share of the light that it leaves, if it keeps the texture too
+    shadow_margin: float = 0.1  # share of the light: samples vote this far past both; adds 0.005 to the public clips' F
     texture_error: float = 0.7  # share of a shadow's texture that the dimmed scene may fail to explain
     texture_step: int = 4  # pixels over which texture is compared: nearer ones differ mostly by noise
     texture_radius: int = 2  # such steps, over which the votes are summed

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from gpuseg.ops.image.morphology import window_sums
-from gpuseg.ops.video import background, cues
+from gpuseg.ops.video import cues
 from gpuseg.ops.video.tuning import TUNING
 
-SPARSE = (..., slice(None, None, 3), slice(None, None, 3))  # a ninth of them is enough for a median
+SPARSE = (..., slice(None, None, TUNING.median_stride), slice(None, None, TUNING.median_stride))
 
 
 def spacing(height: int, width: int) -> int:
@@ -44,13 +44,11 @@ def light_gain(samples: Tensor, scene: Tensor, tolerance: Tensor, ceiling: Tenso
     samples, scene = samples[SPARSE], scene[SPARSE]
     ratios = (samples.clamp(min=1) / scene.clamp(min=1)).flatten(2)
     # Clipped samples say nothing of the gain, so they are shared out between both sides of the median.
+    # Otherwise light that clips most of the view would be foreground.
     clipped = (samples >= ceiling).flatten(2)
     sides = clipped.cumsum(2).bitwise_and_(1).mul_(2 * TUNING.most_gain)
     gain = _median(torch.where(clipped, sides, ratios))[..., None, None]
-    unusable = ((gain - 1).abs_() <= TUNING.least_gain) | (gain.clamp(1 / TUNING.most_gain, TUNING.most_gain) != gain)
-    gain.masked_fill_(unusable, 1)
-    if background.skips_work(samples) and unusable.all():
-        return gain
+    gain.masked_fill_(gain.clamp(1 / TUNING.most_gain, TUNING.most_gain) != gain, 1)
     unexplained = cues.differs(samples, torch.minimum(scene * gain, ceiling), tolerance)
     return gain.masked_fill_(unexplained.sum((1, 2), keepdim=True) >= unexplained[0].numel() / 2, 1)
 
@@ -94,6 +92,5 @@ def darkest_shadow(samples: Tensor, scene: Tensor, deviation: Tensor, spacing: i
 
 
 def _median(values: Tensor) -> Tensor:
-    if values.is_cpu:  # on CUDA, torch's deterministic flag refuses `median`
-        return values.median(-1).values
+    """Return the lower median along the last axis. On CUDA, torch's deterministic flag refuses `median`."""
     return values.sort().values[..., (values.shape[-1] - 1) // 2]

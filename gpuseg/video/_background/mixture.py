@@ -90,7 +90,7 @@ class MixtureBackground(BackgroundModel):
 
     def _start(self, state: State, frame: Tensor) -> None:
         state["picture"].copy_(frame)
-        state["variance"].fill_((2 * WHITE * self.min_deviation) ** 2)
+        state["variance"].fill_(TUNING.first_variance * (WHITE * self.min_deviation) ** 2)
         state["samples"].copy_(frame_level.sampled(frame))
 
     def _step(self, state: State, frame: Tensor) -> Tensor:
