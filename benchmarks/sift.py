@@ -98,7 +98,7 @@ def memory(bench):
         bench.say(f"| {case} | not run | | measured on Linux only |")
         return
     script = (
-        "from benchmarks import data; from gpuseg import sift;"
+        "from tests.support import data; from gpuseg import sift;"
         f"print(len(sift.extract(data.mosaic{size}).xy), open('/proc/self/status').read().split('VmHWM:')[1])"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], text=True)
