@@ -115,6 +115,8 @@ def trial_costs(rows: Tensor, columns: Tensor, norms: Tensor, closest: Tensor, w
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:
     """Return the (B, M, D) rows of (B, N, D) at a (B, M) index."""
+    if len(rows) == 1 and not rows.is_cuda:  # copies whole rows, where a gather takes each value in turn
+        return rows[0].index_select(0, index[0])[None]
     return rows.gather(1, index[..., None].expand(-1, -1, rows.shape[2]))
 
 
